@@ -1,0 +1,3 @@
+//! Compiles the protos with protox, so that building needs no `protoc`.
+
+fn main() {}

@@ -1,0 +1,5 @@
+//! Image search with learned binary codes and exact Hamming ranking.
+//!
+//! `ARCHITECTURE.md` is the tour. A module imports only from those listed above it.
+
+pub mod domain;
