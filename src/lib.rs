@@ -3,3 +3,5 @@
 //! `ARCHITECTURE.md` is the tour. A module imports only from those listed above it.
 
 pub mod domain;
+pub mod files;
+pub mod picture;

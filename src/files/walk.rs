@@ -1,0 +1,169 @@
+//! Lists the files under several paths, in parallel, each once and in a fixed order.
+//!
+//! Links wait until every real folder has been listed, and are then followed in sorted order. So a
+//! file that can be reached in two ways gets the same path on every run, and its own if possible.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsStr;
+use std::fs::{self, DirEntry, Metadata};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+
+use super::{Found, Reason, Skipped};
+use crate::domain::{Context, Result};
+
+#[derive(Debug, Default)]
+pub struct Walk {
+    /// The paths that were named, made absolute and free of links, so that a folder gives the same
+    /// ids however it is spelt.
+    pub roots: Vec<PathBuf>,
+    /// Sorted by path. None has been opened, so some may turn out not to be pictures.
+    pub files: Vec<Found>,
+    pub skipped: Skipped,
+}
+
+/// Fails only if one of `paths` itself cannot be found.
+pub fn walk(paths: &[impl AsRef<Path>]) -> Result<Walk> {
+    let mut walker = Walker::default();
+    for path in paths.iter().map(AsRef::as_ref) {
+        let real = fs::canonicalize(path).context(|| path.display())?;
+        let metadata = fs::metadata(&real).context(|| path.display())?;
+        let name = path.file_name().filter(|_| !metadata.is_dir()).unwrap_or_default();
+        walker.walk.roots.push(real.clone());
+        walker.enter(Place { path: real.clone(), relative: name.into(), real }, &metadata, true);
+    }
+    while let Some(link) = walker.links.pop_first() {
+        walker.follow(link);
+    }
+    walker.walk.files.par_sort_unstable_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
+    Ok(walker.walk)
+}
+
+impl Walk {
+    /// Leaves out, now, the files that [`Found::read`] would find not to be pictures.
+    pub fn pictures_only(mut self) -> Self {
+        let verdicts: Vec<_> = self.files.par_iter().map(Found::is_picture).collect();
+        for (file, verdict) in std::mem::take(&mut self.files).into_iter().zip(verdicts) {
+            match verdict {
+                Ok(true) => self.files.push(file),
+                Ok(false) => self.skipped.add(Reason::NotAPicture),
+                Err(cause) => self.skipped.add_unreadable(file.path, cause),
+            }
+        }
+        self
+    }
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    /// As the user would reach it from a root.
+    path: PathBuf,
+    relative: PathBuf,
+    /// With every link above it resolved.
+    real: PathBuf,
+}
+
+impl Place {
+    fn child(&self, name: &OsStr) -> Self {
+        let [path, relative, real] = [&self.path, &self.relative, &self.real].map(|p| p.join(name));
+        Self { path, relative, real }
+    }
+}
+
+#[derive(Default)]
+struct Walker {
+    walk: Walk,
+    /// The real paths of the folders listed, and of the files reached other than through a listing.
+    seen: HashSet<PathBuf>,
+    links: BTreeSet<Place>,
+}
+
+impl Walker {
+    fn follow(&mut self, link: Place) {
+        match fs::canonicalize(&link.real).and_then(|real| Ok((fs::metadata(&real)?, real))) {
+            Ok((_, real)) if link.real.starts_with(&real) || link.path.starts_with(&real) => {
+                self.walk.skipped.add(Reason::Loop);
+            }
+            Ok((metadata, real)) => self.enter(Place { real, ..link }, &metadata, false),
+            Err(cause) => self.walk.skipped.add_unreadable(link.path, cause),
+        }
+    }
+
+    /// Takes in a root, or the target of a link.
+    fn enter(&mut self, place: Place, metadata: &Metadata, named: bool) {
+        let listed = !place.real.file_name().is_some_and(is_hidden)
+            && place.real.parent().is_some_and(|parent| self.seen.contains(parent));
+        if listed || !self.seen.insert(place.real.clone()) {
+            self.walk.skipped.add(Reason::Repeated);
+        } else if metadata.is_dir() {
+            self.descend(place);
+        } else {
+            self.take(place, metadata, named);
+        }
+    }
+
+    /// Goes level by level, so that depth costs no stack.
+    fn descend(&mut self, top: Place) {
+        let mut level = vec![top];
+        while !level.is_empty() {
+            let listings: Vec<_> = level.par_iter().map(list).collect();
+            for (folder, listing) in std::mem::take(&mut level).into_iter().zip(listings) {
+                match listing {
+                    Ok(entries) => level.extend(entries.into_iter().filter_map(|e| self.sort(e))),
+                    Err(cause) => self.walk.skipped.add_unreadable(folder.path, cause),
+                }
+            }
+        }
+    }
+
+    /// Puts one entry of a listing where it belongs, and hands it back if it is a folder to list.
+    fn sort(&mut self, (place, metadata): Entry) -> Option<Place> {
+        match metadata {
+            _ if place.path.file_name().is_some_and(is_hidden) => {
+                self.walk.skipped.add(Reason::Hidden);
+            }
+            _ if self.seen.contains(&place.real) => self.walk.skipped.add(Reason::Repeated),
+            Err(cause) => self.walk.skipped.add_unreadable(place.path, cause),
+            Ok(metadata) if metadata.is_symlink() => drop(self.links.insert(place)),
+            Ok(metadata) if metadata.is_dir() => {
+                self.seen.insert(place.real.clone());
+                return Some(place);
+            }
+            Ok(metadata) => self.take(place, &metadata, false),
+        }
+        None
+    }
+
+    fn take(&mut self, Place { path, relative, .. }: Place, metadata: &Metadata, named: bool) {
+        match metadata.modified() {
+            // Opening a pipe could wait for ever.
+            _ if !metadata.is_file() => self.walk.skipped.add(Reason::NotAPicture),
+            Ok(modified) => {
+                self.walk.files.push(Found {
+                    path,
+                    relative,
+                    size: metadata.len(),
+                    modified,
+                    named,
+                });
+            }
+            Err(cause) => self.walk.skipped.add_unreadable(path, cause),
+        }
+    }
+}
+
+type Entry = (Place, io::Result<Metadata>);
+
+fn list(folder: &Place) -> io::Result<Vec<Entry>> {
+    let entries: Vec<DirEntry> = fs::read_dir(&folder.real)?.collect::<io::Result<_>>()?;
+    Ok(entries
+        .par_iter()
+        .map(|entry| (folder.child(&entry.file_name()), entry.metadata()))
+        .collect())
+}
+
+fn is_hidden(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(b".")
+}
