@@ -5,3 +5,4 @@
 pub mod domain;
 pub mod files;
 pub mod picture;
+pub mod table;
