@@ -4,5 +4,6 @@
 
 pub mod domain;
 pub mod files;
+pub mod model;
 pub mod picture;
 pub mod table;
