@@ -3,6 +3,7 @@
 //! `ARCHITECTURE.md` is the tour. A module imports only from those listed above it.
 
 pub mod domain;
+pub mod encoder;
 pub mod files;
 pub mod model;
 pub mod picture;

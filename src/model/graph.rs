@@ -13,6 +13,7 @@ use super::onnx::{
 
 const IR_VERSION: i64 = 8;
 const OPSET: i64 = 17;
+const PREFIX: &str = "lookalike/";
 
 /// A tensor that flows through a [`Graph`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,17 +38,17 @@ pub enum Attribute<'a> {
 #[derive(Clone)]
 pub struct Graph {
     /// The file around the graph, whose own `graph` is empty until the end.
-    file: ModelProto,
-    graph: GraphProto,
-    size: Option<[usize; 2]>,
+    pub(super) file: ModelProto,
+    pub(super) graph: GraphProto,
+    /// The highest number in any name so far.
+    named: u64,
 }
 
 impl Graph {
     /// A graph for pictures of this height and width, or of any.
     pub fn new(size: Option<[usize; 2]>) -> Self {
-        let [height, width] =
-            size.map_or([free("height"), free("width")], |sides| sides.map(fixed));
-        let pixels = describe("pixels", Some(vec![free("batch"), fixed(3), height, width]));
+        let (height, width) = size.map(<(usize, usize)>::from).unzip();
+        let pixels = describe_pixels("pixels", None, height, width);
         let file = ModelProto {
             ir_version: Some(IR_VERSION),
             producer_name: Some(env!("CARGO_PKG_NAME").into()),
@@ -56,7 +57,17 @@ impl Graph {
         };
         let graph =
             GraphProto { name: Some("encoder".into()), input: vec![pixels], ..Default::default() };
-        Self { file, graph, size }
+        Self { file, graph, named: 0 }
+    }
+
+    /// Goes on with a graph that was finished before.
+    pub(super) fn reopen(mut file: ModelProto) -> Self {
+        let graph = file.graph.take().unwrap_or_default();
+        let computed = graph.node.iter().flat_map(|node| &node.output).map(String::as_str);
+        let names = computed.chain(graph.initializer.iter().map(TensorProto::name));
+        let number = |name: &str| name.strip_prefix(PREFIX)?.rsplit_once('_')?.1.parse().ok();
+        let named = names.filter_map(number).max().map_or(0, |named: u32| named.into());
+        Self { file, graph, named }
     }
 
     pub fn pixels(&self) -> Value {
@@ -65,7 +76,25 @@ impl Graph {
 
     /// The height and width of the input, where they are fixed.
     pub fn size(&self) -> Option<[usize; 2]> {
-        self.size
+        let [_, _, height, width] = lengths(&self.graph.input[0])[..] else { return None };
+        Some([height?, width?])
+    }
+
+    /// The size of a batch, where it is fixed.
+    pub fn batch(&self) -> Option<usize> {
+        *lengths(&self.graph.input[0]).first()?
+    }
+
+    /// Fixes the batch at one picture, so that nothing can pass from one picture to another.
+    pub fn isolate_pictures(&mut self) {
+        let input = &mut self.graph.input[0];
+        let lengths = lengths(input);
+        *input = describe_pixels(input.name(), Some(1), lengths[2], lengths[3]);
+    }
+
+    /// Names the floats that a projection turns into bits, for [`super::Model::backbone`].
+    pub fn mark_embedding(&mut self, embedding: &Value) {
+        self.file.metadata_props.push(super::file::entry(super::file::EMBEDDING, &embedding.0));
     }
 
     pub fn op(&mut self, operator: &str, inputs: &[&Value]) -> Value {
@@ -148,11 +177,17 @@ impl Graph {
     /// An ONNX file with these outputs, in order, and no card.
     pub fn finish(self, outputs: &[&Value]) -> Vec<u8> {
         let outputs = outputs.iter().map(|output| describe(&output.0, None)).collect();
-        self.into_file(outputs).encode_to_vec()
+        self.encode(outputs)
     }
 
-    fn into_file(self, output: Vec<ValueInfoProto>) -> ModelProto {
-        ModelProto { graph: Some(GraphProto { output, ..self.graph }), ..self.file }
+    /// An ONNX file whose one output is `[batch, bits]`.
+    pub(super) fn finish_as_encoder(self, outputs: &Value, bits: usize) -> Vec<u8> {
+        let shape = vec![axis("batch", self.batch()), axis("bits", Some(bits))];
+        self.encode(vec![describe(&outputs.0, Some(shape))])
+    }
+
+    fn encode(self, output: Vec<ValueInfoProto>) -> Vec<u8> {
+        ModelProto { graph: Some(GraphProto { output, ..self.graph }), ..self.file }.encode_to_vec()
     }
 
     pub(super) fn constant(&mut self, kind: DataType, shape: &[usize], bytes: Vec<u8>) -> Value {
@@ -167,9 +202,9 @@ impl Graph {
         value
     }
 
-    /// A graph only grows, so its size is a number that no earlier name has used.
-    fn fresh(&self, kind: &str) -> Value {
-        Value(format!("lookalike/{kind}_{}", self.graph.node.len() + self.graph.initializer.len()))
+    pub(super) fn fresh(&mut self, kind: &str) -> Value {
+        self.named += 1;
+        Value(format!("{PREFIX}{kind}_{}", self.named))
     }
 }
 
@@ -177,12 +212,39 @@ fn operator_set(domain: &str, version: i64) -> OperatorSetIdProto {
     OperatorSetIdProto { domain: Some(domain.into()), version: Some(version) }
 }
 
-fn fixed(length: usize) -> Dimension {
-    Dimension { value: Some(dimension::Value::DimValue(length as i64)), denotation: None }
+pub(super) fn tensor_type(value: &ValueInfoProto) -> Option<&type_proto::Tensor> {
+    match value.r#type.as_ref()?.value.as_ref()? {
+        type_proto::Value::TensorType(tensor) => Some(tensor),
+        _ => None,
+    }
 }
 
-fn free(name: &str) -> Dimension {
-    Dimension { value: Some(dimension::Value::DimParam(name.into())), denotation: None }
+/// The length of each axis, where it is fixed.
+pub(super) fn lengths(value: &ValueInfoProto) -> Vec<Option<usize>> {
+    let length = |axis: &Dimension| match axis.value {
+        Some(dimension::Value::DimValue(length @ 1..)) => Some(length as usize),
+        _ => None,
+    };
+    let shape = tensor_type(value).and_then(|tensor| tensor.shape.as_ref());
+    shape.map(|shape| shape.dim.iter().map(length).collect()).unwrap_or_default()
+}
+
+fn axis(name: &str, length: Option<usize>) -> Dimension {
+    let value = match length {
+        Some(length) => dimension::Value::DimValue(length as i64),
+        None => dimension::Value::DimParam(name.into()),
+    };
+    Dimension { value: Some(value), denotation: None }
+}
+
+pub(super) fn describe_pixels(
+    name: &str,
+    batch: Option<usize>,
+    height: Option<usize>,
+    width: Option<usize>,
+) -> ValueInfoProto {
+    let axes = [("batch", batch), ("colour", Some(3)), ("height", height), ("width", width)];
+    describe(name, Some(axes.map(|(name, length)| axis(name, length)).into()))
 }
 
 fn describe(name: &str, shape: Option<Vec<Dimension>>) -> ValueInfoProto {

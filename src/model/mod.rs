@@ -1,15 +1,22 @@
 //! Models: what they are, where their weights come from, and how their ONNX files are written.
 
+mod built_in;
 pub mod cache;
+mod card;
 mod dinov2;
+mod file;
+mod foreign;
 mod graph;
 mod hub;
 mod onnx;
 mod projection;
 mod tensor;
 
+pub use built_in::{BUILT_IN, DEFAULT, IMAGENET_DEVIATION, IMAGENET_MEAN};
 pub use cache::cache_folder;
+pub use card::{Card, Precision, Recipe};
 pub use dinov2::{Dinov2, Tokens};
+pub use file::Model;
 pub use graph::{Attribute, Graph, Value};
 pub use hub::{Source, Weights};
 pub use projection::projection;

@@ -1,0 +1,146 @@
+//! One network loaded in ONNX Runtime, run on the caller's thread.
+
+use ort::ep::cuda::ConvAlgorithmSearch;
+use ort::ep::{ArenaExtendStrategy, CUDA, ExecutionProviderDispatch};
+use ort::logging::LogLevel;
+use ort::session::builder::{BuilderResult, SessionBuilder};
+use ort::value::TensorRef;
+
+use super::{Device, Options, runtime};
+use crate::domain::{Error, Progress, Result};
+use crate::model::Tensor;
+
+/// A GPU plans its kernels and memory anew for each shape, so batches are padded to these sizes.
+const GPU_BATCHES: [usize; 4] = [1, 4, 16, 32];
+const GPU_ARENA_BYTES: usize = 4 << 30;
+/// Long enough to bridge the gap between two operators without a wake-up.
+const SPIN_MICROSECONDS: &str = "100";
+
+pub struct Session {
+    session: ort::session::Session,
+    batches: Vec<usize>,
+}
+
+impl Session {
+    /// Loads an ONNX file whose one input is floats, with a row for each picture.
+    pub fn new(onnx: &[u8], options: Options, progress: &dyn Progress) -> Result<Self> {
+        let Options { device, threads } = options;
+        let environment = runtime::environment(device, progress)?;
+        let builder = ort::session::Session::builder(&environment)
+            .and_then(|builder| Ok(configure(builder, threads)?))
+            .map_err(|error| Error::internal(format!("cannot configure ONNX Runtime: {error}")))?;
+        let no_cuda = |cause: String| {
+            Error::precondition(format!(
+                "cannot start CUDA on {device}: {}; it needs that GPU, CUDA 13 and cuDNN 9, \
+                 or use --device cpu",
+                cause.trim()
+            ))
+        };
+        let mut builder = match device {
+            Device::Cpu => builder,
+            Device::Cuda(number) => builder
+                .with_execution_providers([cuda(number)])
+                .map_err(|error| no_cuda(error.to_string()))?,
+        };
+        let session = builder.commit_from_memory(onnx).map_err(|error| match device {
+            Device::Cpu => Error::invalid(format!("ONNX Runtime refuses the network: {error}")),
+            Device::Cuda(_) => no_cuda(error.to_string()),
+        })?;
+        let shape = session.inputs().first().and_then(|input| input.dtype().tensor_shape());
+        let batches = match (shape.and_then(|shape| shape.first()), device) {
+            (Some(&fixed @ 1..), _) => vec![fixed as usize],
+            (_, Device::Cuda(_)) => GPU_BATCHES.into(),
+            (_, Device::Cpu) => Vec::new(),
+        };
+        Ok(Self { session, batches })
+    }
+
+    /// The only sizes of batch that the network is given, in rising order. Empty if any will do.
+    pub fn batches(&self) -> &[usize] {
+        &self.batches
+    }
+
+    /// Each output of the network, with a row for each picture. Any number of pictures will do.
+    pub fn run(&mut self, pixels: &Tensor) -> Result<Vec<Tensor>> {
+        let outputs = self.run_unchecked(pixels)?;
+        outputs.iter().try_for_each(|output| require_finite(&output.values))?;
+        Ok(outputs)
+    }
+
+    /// [`Self::run`], leaving [`require_finite`] to the caller.
+    pub(super) fn run_unchecked(&mut self, pixels: &Tensor) -> Result<Vec<Tensor>> {
+        let picture_len = pixels.row_len();
+        let largest = self.batches.last().copied().unwrap_or(pixels.shape[0]);
+        let mut outputs: Vec<Tensor> = Vec::new();
+        for chunk in pixels.values.chunks((largest * picture_len).max(1)) {
+            let parts = self.run_padded(chunk, &pixels.shape[1..])?;
+            if outputs.is_empty() {
+                outputs = parts;
+                continue;
+            }
+            for (output, part) in outputs.iter_mut().zip(parts) {
+                output.shape[0] += part.shape[0];
+                output.values.extend(part.values);
+            }
+        }
+        Ok(outputs)
+    }
+
+    fn run_padded(&mut self, pixels: &[f32], picture: &[usize]) -> Result<Vec<Tensor>> {
+        let picture_len: usize = picture.iter().product();
+        let count = pixels.len() / picture_len;
+        let batch = self.batches.iter().copied().find(|&size| size >= count).unwrap_or(count);
+        let mut pixels = std::borrow::Cow::from(pixels);
+        if batch > count {
+            pixels.to_mut().resize(batch * picture_len, 0.0);
+        }
+        let failed = |error: ort::Error| Error::internal(format!("the network failed: {error}"));
+        let input = TensorRef::from_array_view(([&[batch], picture].concat(), &*pixels));
+        let outputs = self.session.run(ort::inputs![input.map_err(failed)?]).map_err(failed)?;
+        let unpadded = outputs.values().map(|output| {
+            let (shape, values) = output.try_extract_tensor::<f32>().map_err(failed)?;
+            let mut shape: Vec<usize> = shape.iter().map(|&length| length as usize).collect();
+            if shape.first() != Some(&batch) {
+                let message = format!("the network gave the shape {shape:?} for {batch} pictures");
+                return Err(Error::internal(message));
+            }
+            shape[0] = count;
+            Ok(Tensor::new(shape, values[..values.len() / batch * count].into()))
+        });
+        unpadded.collect()
+    }
+}
+
+pub(super) fn require_finite(outputs: &[f32]) -> Result<()> {
+    if outputs.iter().all(|output| output.is_finite()) {
+        return Ok(());
+    }
+    Err(Error::internal(
+        "the network gave an output that is not a finite number; check its weights and its \
+         mean and deviation",
+    ))
+}
+
+fn configure(builder: SessionBuilder, threads: usize) -> BuilderResult {
+    builder
+        .with_intra_threads(threads.max(1))?
+        .with_config_entry("session.intra_op.spin_duration_us", SPIN_MICROSECONDS)?
+        // Between runs the cores belong to the scan.
+        .with_config_entry("session.force_spinning_stop", "1")?
+        // Every failure also comes back as an error, which its caller reports.
+        .with_log_level(LogLevel::Fatal)
+}
+
+fn cuda(number: u16) -> ExecutionProviderDispatch {
+    CUDA::default()
+        .with_device_id(number.into())
+        // TF32, which is on by default, rounds enough to flip bits.
+        .with_tf32(false)
+        .with_memory_limit(GPU_ARENA_BYTES)
+        .with_arena_extend_strategy(ArenaExtendStrategy::SameAsRequested)
+        // The exhaustive search times each kernel, so two starts could choose differently.
+        .with_conv_algorithm_search(ConvAlgorithmSearch::Heuristic)
+        .with_conv_max_workspace(false)
+        .build()
+        .error_on_failure()
+}

@@ -1,0 +1,66 @@
+//! The models that need no file: published weights and a fixed projection to bits.
+
+use std::fs;
+
+use super::{Card, Dinov2, Graph, Model, Precision, Recipe, cache, projection};
+use crate::domain::{Error, Progress, Result, Width};
+use crate::picture::{Preprocess, Resize};
+
+pub const DEFAULT: &str = "dinov2-small";
+pub const BUILT_IN: [BuiltIn; 1] =
+    [BuiltIn { name: DEFAULT, side: 224, precision: Precision::Fp32 }];
+
+pub const IMAGENET_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
+pub const IMAGENET_DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
+
+const BITS: usize = 256;
+const SEED: u64 = 0;
+/// Raise this with any change to the graphs, so that cached ones are written again.
+const GRAPH_REVISION: u32 = 1;
+const FILE: &str = "model.onnx";
+
+#[derive(Clone, Copy, Debug)]
+pub struct BuiltIn {
+    pub name: &'static str,
+    side: u32,
+    precision: Precision,
+}
+
+impl BuiltIn {
+    /// The fingerprint comes from the published weights, so a faster graph keeps it.
+    pub fn card(&self) -> Card {
+        let recipe = Recipe {
+            name: self.name.into(),
+            bits: Width::new(BITS).expect("a valid width"),
+            preprocess: Preprocess {
+                resize: Resize::Squeeze { width: self.side, height: self.side },
+                mean: IMAGENET_MEAN,
+                deviation: IMAGENET_DEVIATION,
+            },
+            precision: self.precision,
+            method: "lsh".into(),
+        };
+        recipe.card(format!("{} projection {SEED}", Dinov2::SOURCE.sha256).as_bytes())
+    }
+
+    pub(super) fn load(&self, progress: &dyn Progress) -> Result<Model> {
+        let folder = format!("{}-{:.12}-{GRAPH_REVISION}", self.name, self.card().fingerprint);
+        let entry = cache::cache_folder()?.join("models").join(folder);
+        cache::ensure(&entry, progress, |folder| self.build(progress)?.save(folder.join(FILE)))?;
+        let read = || Model::from_bytes(fs::read(entry.join(FILE))?.into());
+        read().map_err(|_| {
+            Error::corrupt(format!(
+                "the cached model {} is damaged or unreadable; delete it to have it made again",
+                entry.display()
+            ))
+        })
+    }
+
+    fn build(&self, progress: &dyn Progress) -> Result<Model> {
+        let mut graph = Graph::new(Some([self.side as usize; 2]));
+        let class = Dinov2::fetch(progress)?.class_token(&mut graph)?;
+        graph.mark_embedding(&class);
+        let outputs = graph.linear(&class, &projection(Dinov2::FEATURES, BITS, SEED), None);
+        Ok(Model::seal(graph.finish_as_encoder(&outputs, BITS), self.card()))
+    }
+}

@@ -1,0 +1,6 @@
+//! Every integration test, in one binary so that it is linked once.
+
+mod encoder;
+mod model_import;
+mod models;
+mod support;
