@@ -53,6 +53,13 @@ struct Shared {
     wide: Mutex<Session>,
 }
 
+struct Runner {
+    /// The only runner always finds the wide session free, and needs no other.
+    sole: bool,
+    share: Options,
+    session: Option<Session>,
+}
+
 /// A caller's place in the pipeline.
 struct Ticket {
     lane: Lane,
@@ -97,10 +104,10 @@ impl Encoder {
         for _ in 0..threads {
             encoder.spawn("decoder", Shared::decode_all)?;
         }
-        for runner in 0..runners {
-            let share = Options { threads: (threads + runner) / runners, ..options };
-            encoder
-                .spawn("runner", move |shared| shared.run_all((runners > 1).then_some(share)))?;
+        for index in 0..runners {
+            let share = Options { threads: (threads + index) / runners, ..options };
+            let runner = Runner { sole: runners == 1, share, session: None };
+            encoder.spawn("runner", |shared| runner.run_all(shared))?;
         }
         Ok(encoder)
     }
@@ -174,42 +181,38 @@ impl Shared {
         let size = [picture.height() as usize, picture.width() as usize];
         Ok(Input { size, pixels: preprocess.tensor(&picture), flat: picture.is_flat() })
     }
+}
 
-    /// `share` is for this runner's own session; the only runner has none.
-    fn run_all(&self, share: Option<Options>) {
-        let mut own = None;
-        while let Some(batch) = self.to_run.take(self.batch, |a, b| a.1.size == b.1.size) {
+impl Runner {
+    fn run_all(mut self, shared: &Shared) {
+        while let Some(batch) = shared.to_run.take(shared.batch, |a, b| a.1.size == b.1.size) {
             let wanted = batch.into_iter().filter(|(ticket, _)| !ticket.reply.is_closed());
             let (tickets, inputs): (Vec<_>, Vec<_>) = wanted.unzip();
             let Some(first) = tickets.first() else { continue };
-            let in_lane = self.window - self.permits[first.lane as usize].available_permits();
-            let outputs = contain(|| {
-                let wide = (in_lane == tickets.len()).then(|| self.wide.try_lock()).flatten();
-                match (wide, share, &mut own) {
-                    (Some(mut wide), ..) => self.run(&mut wide, &inputs),
-                    (None, None, _) => self.run(&mut self.wide.lock(), &inputs),
-                    (None, Some(_), Some(own)) => self.run(own, &inputs),
-                    (None, Some(share), own @ None) => {
-                        self.run(own.insert(open(&self.model, share, &Silent)?), &inputs)
+            let in_lane = shared.window - shared.permits[first.lane as usize].available_permits();
+            match contain(|| self.run(shared, &inputs, in_lane == tickets.len())) {
+                Ok(outputs) => {
+                    for ((ticket, input), row) in
+                        tickets.into_iter().zip(inputs).zip(outputs.rows())
+                    {
+                        ticket.answer(Encoded::new(row, input.flat));
                     }
                 }
-            });
-            for (index, (ticket, input)) in tickets.into_iter().zip(&inputs).enumerate() {
-                ticket.answer(outputs.as_ref().map_err(Error::clone).and_then(|outputs| {
-                    Encoded::new(
-                        &outputs.values[index * outputs.row_len()..][..outputs.row_len()],
-                        input.flat,
-                    )
-                }));
+                Err(error) => tickets.into_iter().for_each(|t| t.answer(Err(error.clone()))),
             }
         }
     }
 
-    fn run(&self, session: &mut Session, inputs: &[Input]) -> Result<Tensor> {
+    fn run(&mut self, shared: &Shared, inputs: &[Input], alone: bool) -> Result<Tensor> {
         let [height, width] = inputs[0].size;
         let pixels: Vec<&[f32]> = inputs.iter().map(|input| &input.pixels[..]).collect();
         let pixels = Tensor::new([inputs.len(), 3, height, width], pixels.concat());
-        let bits = self.model.card().bits;
+        let mut wide = if alone || self.sole { shared.wide.try_lock() } else { None };
+        let session = match (wide.as_deref_mut(), &mut self.session) {
+            (Some(session), _) | (None, Some(session)) => session,
+            (None, unloaded) => unloaded.insert(open(&shared.model, self.share, &Silent)?),
+        };
+        let bits = shared.model.card().bits;
         let outputs = session.run_unchecked(&pixels)?.into_iter().next();
         outputs.filter(|outputs| outputs.row_len() == bits.bits()).ok_or_else(|| {
             Error::internal(format!("the network does not give the {bits} outputs on its card"))

@@ -7,8 +7,10 @@ use crate::domain::{Error, Progress, Result, Width};
 use crate::picture::{Preprocess, Resize};
 
 pub const DEFAULT: &str = "dinov2-small";
-pub const BUILT_IN: [BuiltIn; 1] =
-    [BuiltIn { name: DEFAULT, side: 224, precision: Precision::Fp32 }];
+pub const BUILT_IN: [BuiltIn; 2] = [
+    BuiltIn { name: DEFAULT, side: 224, precision: Precision::Fp32 },
+    BuiltIn { name: "dinov2-small-fast", side: 182, precision: Precision::Int8 },
+];
 
 pub const IMAGENET_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
 pub const IMAGENET_DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
@@ -58,7 +60,11 @@ impl BuiltIn {
 
     fn build(&self, progress: &dyn Progress) -> Result<Model> {
         let mut graph = Graph::new(Some([self.side as usize; 2]));
-        let class = Dinov2::fetch(progress)?.class_token(&mut graph)?;
+        let mut backbone = Dinov2::fetch(progress)?;
+        if self.precision == Precision::Int8 {
+            backbone = backbone.int8();
+        }
+        let class = backbone.class_token(&mut graph)?;
         graph.mark_embedding(&class);
         let outputs = graph.linear(&class, &projection(Dinov2::FEATURES, BITS, SEED), None);
         Ok(Model::seal(graph.finish_as_encoder(&outputs, BITS), self.card()))

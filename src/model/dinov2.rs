@@ -14,6 +14,7 @@ const NORM_EPSILON: f32 = 1e-6;
 /// The backbone. It reads a graph's pixels, whose sides are multiples of [`Self::PATCH`].
 pub struct Dinov2 {
     weights: Weights,
+    linear: fn(&mut Graph, &Value, &Tensor, Option<&[f32]>) -> Value,
 }
 
 /// The backbone's outputs, after its final normalisation.
@@ -45,7 +46,13 @@ impl Dinov2 {
     pub const PATCH: usize = 14;
 
     pub fn fetch(progress: &dyn Progress) -> Result<Self> {
-        Ok(Self { weights: Weights::fetch(&Self::SOURCE, progress)? })
+        Ok(Self { weights: Weights::fetch(&Self::SOURCE, progress)?, linear: Graph::linear })
+    }
+
+    /// The backbone with its dense layers in 8-bit integers. Rounding magnifies small differences,
+    /// so a change that is harmless in floats, such as folding a scale, changes its codes.
+    pub(super) fn int8(self) -> Self {
+        Self { linear: Graph::int8_linear, ..self }
     }
 
     /// [`Tokens::class`] alone, which spares most of the last layer.
@@ -124,16 +131,16 @@ impl Dinov2 {
             Keep::Class => graph.slice(tokens, 1, 0, 1),
         });
         let inputs = [
-            &graph.linear(&asking, &query.weight, Some(&query.bias)),
-            &graph.linear(&normed, &key.weight, None),
-            &graph.linear(&normed, &value.weight, None),
+            &(self.linear)(graph, &asking, &query.weight, Some(&query.bias)),
+            &(self.linear)(graph, &normed, &key.weight, None),
+            &(self.linear)(graph, &normed, &value.weight, None),
         ];
         let mixed = graph.op_with(
             "com.microsoft.MultiHeadAttention",
             &inputs,
             &[("num_heads", Int(HEADS))],
         );
-        let change = graph.linear(&mixed, &output.weight, Some(&output.bias));
+        let change = (self.linear)(graph, &mixed, &output.weight, Some(&output.bias));
         Ok(graph.op("Add", &[&input, &change]))
     }
 
@@ -143,9 +150,10 @@ impl Dinov2 {
         let narrow = self.dense(&format!("{layer}.mlp.fc2"))?.scaled(&scale);
 
         let normed = self.norm(graph, &format!("{layer}.norm2"), input)?;
-        let inputs = [&graph.linear(&normed, &widen.weight, None), &graph.vector(&widen.bias)];
+        let inputs =
+            [&(self.linear)(graph, &normed, &widen.weight, None), &graph.vector(&widen.bias)];
         let hidden = graph.op("com.microsoft.BiasGelu", &inputs);
-        let change = graph.linear(&hidden, &narrow.weight, Some(&narrow.bias));
+        let change = (self.linear)(graph, &hidden, &narrow.weight, Some(&narrow.bias));
         Ok(graph.op("Add", &[input, &change]))
     }
 

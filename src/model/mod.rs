@@ -8,6 +8,7 @@ mod file;
 mod foreign;
 mod graph;
 mod hub;
+mod int8;
 mod onnx;
 mod projection;
 mod tensor;

@@ -41,10 +41,23 @@ fn dinov2_gives_the_reference_tokens_on_a_picture_of_any_shape() {
 }
 
 #[test]
+fn the_fast_model_stays_close_to_the_floats_that_it_rounds() {
+    let size = [182, 182];
+    let mut graph = Graph::new(Some(size));
+    let class = Dinov2::fetch(&Silent).unwrap().class_token(&mut graph).unwrap();
+    let exact = run(graph, &[&class], size).remove(0).values;
+    let (graph, class) = Model::load("dinov2-small-fast", &Silent).unwrap().backbone().unwrap();
+    let rounded = run(graph, &[&class], size).remove(0).values;
+    let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
+    let cosine = dot(&exact, &rounded) / (dot(&exact, &exact) * dot(&rounded, &rounded)).sqrt();
+    assert!(cosine > 0.98, "{cosine}");
+}
+
+#[test]
 fn the_fingerprints_of_the_built_in_models_never_change() {
     assert_eq!(
         BUILT_IN.map(|model| model.card().fingerprint),
-        ["8e5222a5c47cfc30b79ae92f5834f9b3"]
+        ["8e5222a5c47cfc30b79ae92f5834f9b3", "a9d1f9413f109507bb24004be360cf40"]
     );
 }
 
