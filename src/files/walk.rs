@@ -27,12 +27,18 @@ pub struct Walk {
 /// Fails only if one of `paths` itself cannot be found.
 pub fn walk(paths: &[impl AsRef<Path>]) -> Result<Walk> {
     let mut walker = Walker::default();
+    let mut roots = Vec::new();
     for path in paths.iter().map(AsRef::as_ref) {
         let real = fs::canonicalize(path).context(|| path.display())?;
         let metadata = fs::metadata(&real).context(|| path.display())?;
         let name = path.file_name().filter(|_| !metadata.is_dir()).unwrap_or_default();
         walker.walk.roots.push(real.clone());
-        walker.enter(Place { path: real.clone(), relative: name.into(), real }, &metadata, true);
+        roots.push((Place { path: real.clone(), relative: name.into(), real }, metadata));
+    }
+    // Files go first, so that one that also lies in a named folder still counts as named.
+    roots.sort_by_key(|(_, metadata)| metadata.is_dir());
+    for (root, metadata) in roots {
+        walker.enter(root, &metadata, true);
     }
     while let Some(link) = walker.links.pop_first() {
         walker.follow(link);

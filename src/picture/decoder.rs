@@ -1,77 +1,66 @@
-//! The way from a file's bytes to a [`Picture`], within limits.
+//! The way from a file's bytes to a [`Picture`].
 
-use std::io::Cursor;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use image::{DynamicImage, ImageDecoder, ImageReader};
-
 use super::budget::Budget;
+use super::colour::Converters;
 use super::format::Format;
-use super::{Picture, Resize};
-use crate::domain::{Error, Result};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Limits {
-    /// The largest file.
-    pub max_bytes: u64,
-    /// The largest width times height.
-    pub max_pixels: u64,
-    /// The memory that all running decodes may hold between them, apart from the files themselves.
-    pub memory_bytes: u64,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { max_bytes: 128 << 20, max_pixels: 268_435_456, memory_bytes: 2 << 30 }
-    }
-}
-
-impl Limits {
-    pub fn check_bytes(&self, size: u64) -> Result<()> {
-        if size <= self.max_bytes {
-            return Ok(());
-        }
-        Err(Error::invalid(format!(
-            "the file has {size} bytes and the limit is {}; shrink it or raise --max-image-bytes",
-            self.max_bytes
-        )))
-    }
-}
+use super::job::Job;
+use super::{Limits, Picture, Resize, codec};
+use crate::domain::Result;
 
 /// Decodes on the caller's thread. Share one, since it holds the memory budget.
 pub struct Decoder {
     limits: Limits,
     budget: Budget,
+    converters: Converters,
 }
 
 impl Decoder {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, budget: Budget::new(limits.memory_bytes) }
+        Self { limits, budget: Budget::new(limits.memory_bytes), converters: Converters::default() }
     }
 
     pub fn limits(&self) -> &Limits {
         &self.limits
     }
 
-    /// Blocks until the budget has room.
-    pub fn decode(&self, bytes: &[u8], resize: &Resize) -> Result<Picture> {
+    /// The picture in `file`, already resized so that its full size never outlives its share of the
+    /// memory budget. Blocks until the budget has room.
+    pub fn decode(&self, file: &[u8], resize: &Resize) -> Result<Picture> {
+        self.run(file, resize, codec::decode)
+    }
+
+    fn run(
+        &self,
+        file: &[u8],
+        resize: &Resize,
+        codec: impl FnOnce(&[u8], &Job) -> Result<Picture>,
+    ) -> Result<Picture> {
         resize.validate()?;
-        self.limits.check_bytes(bytes.len() as u64)?;
-        let format = Format::of(bytes)?;
-        let decode = || -> image::ImageResult<Option<Picture>> {
-            let reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?;
-            let mut decoder = reader.into_decoder()?;
-            let Some(_held) = self.budget.reserve(decoder.total_bytes()) else { return Ok(None) };
-            let orientation = decoder.orientation()?;
-            let mut image = DynamicImage::from_decoder(decoder)?;
-            image.apply_orientation(orientation);
-            let (width, height) = (image.width(), image.height());
-            Ok(Some(Picture::from_rgb(width, height, image.into_rgb8().into_raw()).resized(resize)))
-        };
-        match catch_unwind(AssertUnwindSafe(decode)) {
-            Ok(Ok(picture)) => picture.ok_or_else(|| Error::invalid("the picture is too large")),
-            Ok(Err(error)) => Err(Error::invalid(format!("corrupt {format} file: {error}"))),
-            Err(_) => Err(Error::invalid(format!("corrupt {format} file"))),
-        }
+        self.limits.check_bytes(file.len() as u64)?;
+        let Self { limits, budget, converters } = self;
+        let job = Job { format: Format::of(file)?, resize, limits, budget, converters };
+        // Unwinding gives the reservation back, and no lock is held while a codec runs.
+        catch_unwind(AssertUnwindSafe(|| codec(file, &job)))
+            .unwrap_or_else(|_| Err(job.format.corrupt("its decoder failed")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_fails_one_picture_and_frees_its_memory() {
+        let decoder = Decoder::new(Limits { memory_bytes: 4 << 20, ..Limits::default() });
+        let picture = Picture::from_rgb(1, 1, vec![1, 2, 3]);
+        let (file, resize) = (picture.to_png(), Resize::Fit { side: 1 });
+        let outcome = decoder.run(&file, &resize, |_, job| {
+            let _all = job.reserve(4 << 20)?;
+            panic!("a fault in a codec")
+        });
+        assert!(outcome.unwrap_err().message().starts_with("corrupt PNG file"));
+        assert_eq!(decoder.decode(&file, &resize).unwrap(), picture);
     }
 }

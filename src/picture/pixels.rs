@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use fast_image_resize::PixelType;
 use image::codecs::{jpeg::JpegEncoder, png::PngEncoder};
 use image::{ExtendedColorType, ImageEncoder};
 
@@ -69,7 +68,7 @@ impl Picture {
     /// If the rule fails [`Resize::validate`].
     pub fn resized(&self, resize: &Resize) -> Self {
         let view = resize.view(self.width, self.height);
-        let rgb = resample::bicubic(&self.rgb, (self.width, self.height), PixelType::U8x3, &view);
+        let rgb = resample::bicubic(&self.rgb, (self.width, self.height), &view);
         Self::from_rgb(view.width, view.height, rgb.expect("the view lies inside the picture"))
     }
 

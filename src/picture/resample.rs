@@ -1,4 +1,4 @@
-//! Antialiased bicubic resampling of part of a grid of samples.
+//! Antialiased bicubic resampling of part of an RGB picture.
 
 use fast_image_resize::images::{Image, ImageRef};
 use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
@@ -16,17 +16,34 @@ pub struct View {
     pub height: u32,
 }
 
-/// Resamples each channel on its own; none is taken for alpha.
-pub fn bicubic(samples: &[u8], size: (u32, u32), pixel: PixelType, view: &View) -> Result<Vec<u8>> {
+/// The memory that [`bicubic`] needs beside its input, at most.
+pub fn working_bytes((width, height): (u32, u32), view: &View) -> u64 {
+    let [width, height, to_width, to_height] =
+        [width, height, view.width, view.height].map(u64::from);
+    let half_done = width * height.min(to_height) + 4 * to_width * to_height;
+    let weights = 64 * (width + height + to_width + to_height);
+    3 * half_done + weights
+}
+
+pub fn bicubic(rgb: &[u8], size: (u32, u32), view: &View) -> Result<Vec<u8>> {
+    // The library resizes columns first, which is faster. For a low picture that would stretch every
+    // column of a long strip, and would clip overshoot in another order than Pillow does.
+    if size.1 > 2 * view.height {
+        return convolve(rgb, size, view);
+    }
+    let rows = convolve(rgb, size, &View { down: [0.0, 1.0], height: size.1, ..*view })?;
+    convolve(&rows, (view.width, size.1), &View { across: [0.0, 1.0], ..*view })
+}
+
+fn convolve(rgb: &[u8], size: (u32, u32), view: &View) -> Result<Vec<u8>> {
     let failed = |error: &dyn std::error::Error| Error::internal(format!("resizing: {error}"));
-    let source = ImageRef::new(size.0, size.1, samples, pixel).map_err(|e| failed(&e))?;
+    let source = ImageRef::new(size.0, size.1, rgb, PixelType::U8x3).map_err(|e| failed(&e))?;
     let [left, right] = view.across.map(|edge| edge * f64::from(size.0));
     let [top, bottom] = view.down.map(|edge| edge * f64::from(size.1));
     let options = ResizeOptions::new()
         .resize_alg(ResizeAlg::Convolution(FilterType::CatmullRom))
-        .use_alpha(false)
         .crop(left, top, right - left, bottom - top);
-    let mut target = Image::new(view.width, view.height, pixel);
+    let mut target = Image::new(view.width, view.height, PixelType::U8x3);
     Resizer::new().resize(&source, &mut target, &options).map_err(|e| failed(&e))?;
     Ok(target.into_vec())
 }

@@ -3,4 +3,6 @@
 mod encoder;
 mod model_import;
 mod models;
+mod pictures;
 mod support;
+mod walking;
