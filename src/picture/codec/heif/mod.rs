@@ -26,10 +26,16 @@ pub fn decode(file: &[u8], job: &Job) -> Result<Picture> {
     let file = as_still(file);
     let container = Container::open(library, &file).map_err(refuse)?;
     let size = container.size();
-    // Up to three copies of the planes: the codec's frame, the one it filters into, and libheif's.
+    // The samples held for each pixel: the codec's frames, libheif's copy, and that copy turned. They
+    // cover the peaks measured with full-resolution chroma under libde265, dav1d and libaom.
+    let samples = match (format, container.has_alpha()) {
+        (Format::Avif, false) => 18,
+        (Format::Avif, true) => 24,
+        (_, false) => 7,
+        (_, true) => 10,
+    };
     let sample_bytes = if container.is_deep() { 2 } else { 1 };
-    let copies = if container.has_alpha() { 10 } else { 7 };
-    let bytes = job.check(size)? * copies * sample_bytes + 2 * file.len() as u64;
+    let bytes = job.check(size)? * samples * sample_bytes + 2 * file.len() as u64;
     let _memory = job.admit(size, bytes)?;
 
     let image = container.decode().map_err(refuse)?;

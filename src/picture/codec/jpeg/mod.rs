@@ -24,7 +24,7 @@ use crate::picture::{Picture, orientation};
 const OVERSAMPLING: f64 = 1.5;
 
 pub fn decode(file: &[u8], job: &Job) -> Result<Picture> {
-    let jpeg = Jpeg::parse(file)?;
+    let mut jpeg = Jpeg::parse(file)?;
     job.check(jpeg.size)?;
     jpeg.check_complete()?;
     let orientation = orientation::from_exif(jpeg.exif());
@@ -39,7 +39,11 @@ pub fn decode(file: &[u8], job: &Job) -> Result<Picture> {
         4 => Model::Cmyk,
         count => return Err(unsupported(format_args!("JPEG with {count} components"))),
     };
-    let quickly = if divisor == 8 { eighth::decode(&jpeg) } else { None };
+    let mut quickly = None;
+    if divisor == 8 {
+        jpeg.drop_detail();
+        quickly = eighth::decode(&jpeg);
+    }
     let samples = quickly.map_or_else(|| decode_scaled(&jpeg, model, divisor), Ok)?;
 
     // The last reduced column and row reach past the picture unless the divisor divides its sides.

@@ -134,6 +134,18 @@ impl<'a> Jpeg<'a> {
         (!parts.is_empty()).then(|| parts.concat())
     }
 
+    /// Forgets the progressive scans that add only detail within blocks of full resolution, which
+    /// does not show at an eighth of the size. They are most of the file.
+    pub fn drop_detail(&mut self) {
+        let unit = self.blocks_per_unit();
+        let is_full = |id| self.components.iter().any(|c| c.id == id && (c.across, c.down) == unit);
+        let is_progressive = self.coding & 3 == 2;
+        self.segments.retain(|segment| match (segment.marker, segment.body) {
+            (SCAN, &[1, id, _, 1..=63, _, _]) => !(is_progressive && is_full(id)),
+            _ => true,
+        });
+    }
+
     /// The file without its metadata, the bytes between its segments, or whatever trails it.
     pub fn essentials(&self) -> Vec<u8> {
         let is_needed = |s: &&Segment| matches!(s.marker, 0xC0..=0xDD | JFIF | ADOBE);
