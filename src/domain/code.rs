@@ -110,7 +110,11 @@ impl Code {
 
     /// The Hamming distance to a code of the same width.
     pub fn distance(&self, other: &Self) -> u32 {
-        self.0.iter().zip(&other.0).map(|(a, b)| (a ^ b).count_ones()).sum()
+        self.distance_to_packed(&other.0)
+    }
+
+    pub fn distance_to_packed(&self, other: &[u8]) -> u32 {
+        self.0.iter().zip(other).map(|(a, b)| (a ^ b).count_ones()).sum()
     }
 
     /// How well these bits agree with a query's real outputs: their cosine, reading the bits as ±1.
@@ -120,6 +124,18 @@ impl Code {
         let dot: f32 = outputs.iter().enumerate().map(signed).sum();
         let squares: f32 = outputs.iter().map(|output| output * output).sum();
         if squares == 0.0 { 0.0 } else { dot / (squares * outputs.len() as f32).sqrt() }
+    }
+}
+
+impl Serialize for Code {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Code {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        <&[u8]>::deserialize(deserializer).map(|packed| Self(Bytes::copy_from_slice(packed)))
     }
 }
 

@@ -2,8 +2,14 @@
 
 mod code;
 mod error;
+pub mod filter;
+mod item;
+mod name;
 mod progress;
 
 pub use code::{Code, Width};
-pub use error::{Context, Error, ErrorKind, Result};
+pub use error::{Context, Error, ErrorKind, Result, excerpt};
+pub use filter::{Fields, Filter};
+pub use item::{Attributes, Id, Item, Value};
+pub use name::Name;
 pub use progress::{Progress, Silent, Unit};
