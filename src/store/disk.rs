@@ -1,0 +1,152 @@
+//! All that the store asks of a disk: one flat folder. Tests put a disk that loses power here.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use super::buffer::Buffer;
+use crate::domain::{Context, Error, Result};
+
+/// A file's bytes are durable after [`DiskFile::sync`], and its name after [`Disk::sync_names`].
+pub(super) trait Disk: Send + Sync {
+    /// Opens a file to append to, making it if need be.
+    fn append(&self, name: &str) -> io::Result<Box<dyn DiskFile>>;
+    fn map(&self, name: &str) -> io::Result<Buffer>;
+    /// Atomic, and replaces `to`.
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    fn remove(&self, name: &str) -> io::Result<()>;
+    fn names(&self) -> io::Result<Vec<String>>;
+    fn sync_names(&self) -> io::Result<()>;
+    fn path(&self, name: &str) -> PathBuf;
+}
+
+pub(super) trait DiskFile: Write + Send {
+    fn truncate(&mut self, length: u64) -> io::Result<()>;
+    fn sync(&mut self) -> io::Result<()>;
+}
+
+/// The ending of a file that is still being written.
+pub(super) const UNFINISHED: &str = ".unfinished";
+
+impl dyn Disk {
+    /// Makes or replaces a file durably. A crash leaves the old file or the whole new one.
+    pub fn put<T>(
+        &self,
+        name: &str,
+        fill: impl FnOnce(&mut dyn Write) -> io::Result<T>,
+    ) -> Result<T> {
+        let unfinished = format!("{name}{UNFINISHED}");
+        let write = || {
+            let mut file = self.append(&unfinished)?;
+            file.truncate(0)?;
+            let mut out = BufWriter::with_capacity(1 << 20, file);
+            let value = fill(&mut out)?;
+            out.into_inner()?.sync()?;
+            self.rename(&unfinished, name)?;
+            self.sync_names()?;
+            Ok::<_, io::Error>(value)
+        };
+        let written = write();
+        if written.is_err() {
+            // If this fails too, the next opening removes it.
+            _ = self.remove(&unfinished);
+        }
+        written.context(|| format!("cannot write {}", self.path(name).display()))
+    }
+
+    /// Maps a file that the store needs and parses it, naming the file in any error.
+    pub fn load<T>(&self, name: &str, parse: impl FnOnce(Buffer) -> Result<T>) -> Result<T> {
+        let mapped = self.map(name).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => damaged("the file is missing"),
+            _ => error.into(),
+        });
+        mapped.and_then(parse).context(|| self.path(name).display().to_string())
+    }
+}
+
+pub(super) fn damaged(how: impl std::fmt::Display) -> Error {
+    Error::corrupt(format!("damaged: {how}; restore the file, or the whole store, from a backup"))
+}
+
+/// A real folder, locked against other processes for as long as this lives.
+pub(super) struct Folder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Folder {
+    pub fn lock(path: &Path) -> Result<Self> {
+        let open = || {
+            make_durably(path)?;
+            private_file().open(path.join("lookalike.lock"))
+        };
+        let lock = open().context(|| format!("cannot use the data folder {}", path.display()))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path: path.to_owned(), _lock: lock }),
+            Err(TryLockError::WouldBlock) => Err(Error::precondition(format!(
+                "another process is using the data folder {}; if it is `lookalike serve`, \
+                 go through it with --server URL (by default http://127.0.0.1:50051)",
+                path.display()
+            ))),
+            Err(TryLockError::Error(error)) => {
+                Err(error).context(|| format!("cannot lock {}", path.display()))
+            }
+        }
+    }
+}
+
+/// Makes a folder and its parents, private to their owner, and syncs each new name.
+fn make_durably(path: &Path) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let missing = path.ancestors().take_while(|folder| !folder.exists()).count();
+    DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+    path.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
+}
+
+fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.create(true).append(true).mode(0o600);
+    options
+}
+
+impl Disk for Folder {
+    fn append(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
+        Ok(Box::new(private_file().open(self.path(name))?))
+    }
+
+    fn map(&self, name: &str) -> io::Result<Buffer> {
+        Buffer::map(&File::open(self.path(name))?)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.path(from), self.path(to))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.path(name))
+    }
+
+    fn names(&self) -> io::Result<Vec<String>> {
+        let entries = fs::read_dir(&self.path)?;
+        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    }
+
+    fn sync_names(&self) -> io::Result<()> {
+        File::open(&self.path)?.sync_all()
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+}
+
+impl DiskFile for File {
+    fn truncate(&mut self, length: u64) -> io::Result<()> {
+        self.set_len(length)
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.sync_data()
+    }
+}

@@ -1,0 +1,151 @@
+//! What the store's files are called, and how each begins and ends. `docs/storage.md` has the rest.
+
+use std::fmt;
+use std::io::{self, Write};
+
+use super::disk::{UNFINISHED, damaged};
+use crate::domain::{Error, Result};
+
+#[cfg(target_endian = "big")]
+compile_error!("segments are mapped in place, and are little-endian");
+
+const VERSION: u32 = 1;
+
+/// The header fills a cache line, so that the body starts on one.
+pub(super) const HEADER: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum FileName {
+    Manifest,
+    Log(u64),
+    Segment(u64),
+    /// A segment's dead rows. The set only grows, so its size tells the versions apart.
+    Dead {
+        segment: u64,
+        count: u64,
+    },
+    /// A plain ONNX file, so its checksum has to be in its name.
+    Model {
+        fingerprint: String,
+        checksum: u32,
+    },
+}
+
+impl FileName {
+    /// `None` for a file that is not the store's, which is never touched.
+    pub fn parse(name: &str) -> Option<Self> {
+        let (stem, ending) = name.rsplit_once('.')?;
+        let parsed = match (ending, stem.rsplit_once('-')) {
+            ("manifest", _) => Self::Manifest,
+            ("log", _) => Self::Log(stem.parse().ok()?),
+            ("segment", _) => Self::Segment(stem.parse().ok()?),
+            ("dead", Some((segment, count))) => {
+                Self::Dead { segment: segment.parse().ok()?, count: count.parse().ok()? }
+            }
+            ("onnx", Some((model, checksum))) => Self::Model {
+                fingerprint: model.strip_prefix("model-")?.to_owned(),
+                checksum: u32::from_str_radix(checksum, 16).ok()?,
+            },
+            _ => return None,
+        };
+        (parsed.to_string() == name).then_some(parsed)
+    }
+
+    pub fn is_unfinished(name: &str) -> bool {
+        name.strip_suffix(UNFINISHED).and_then(Self::parse).is_some()
+    }
+}
+
+impl fmt::Display for FileName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Manifest => write!(f, "lookalike.manifest"),
+            Self::Log(number) => write!(f, "{number:012}.log"),
+            Self::Segment(number) => write!(f, "{number:012}.segment"),
+            Self::Dead { segment, count } => write!(f, "{segment:012}-{count}.dead"),
+            Self::Model { fingerprint, checksum } => {
+                write!(f, "model-{fingerprint}-{checksum:08x}.onnx")
+            }
+        }
+    }
+}
+
+/// The first eight bytes of a kind of file.
+#[derive(Clone, Copy)]
+pub(super) struct Magic(&'static [u8; 8]);
+
+impl Magic {
+    pub const MANIFEST: Self = Self(b"LKLKMANI");
+    pub const LOG: Self = Self(b"LKLKLOGS");
+    pub const SEGMENT: Self = Self(b"LKLKSEGM");
+    pub const DEAD: Self = Self(b"LKLKDEAD");
+
+    pub fn header(self) -> [u8; HEADER] {
+        let mut header = [0; HEADER];
+        header[..8].copy_from_slice(self.0);
+        header[8..12].copy_from_slice(&VERSION.to_le_bytes());
+        header
+    }
+
+    pub fn check_header(self, file: &[u8]) -> Result<()> {
+        let header = file.get(..HEADER).filter(|header| header.starts_with(self.0));
+        let header = header.ok_or_else(|| damaged("it does not begin as such a file does"))?;
+        match bytemuck::pod_read_unaligned::<u32>(&header[8..12]) {
+            version if version > VERSION => Err(Error::precondition(format!(
+                "its format version is {version}, and this release reads up to {VERSION}; \
+                 use a newer release (nothing was changed)"
+            ))),
+            _ if header == self.header() => Ok(()),
+            _ => Err(damaged("its header is wrong")),
+        }
+    }
+
+    /// Writes a header, a body and the checksum of both, which it returns.
+    pub fn wrap(
+        self,
+        out: &mut dyn Write,
+        body: impl FnOnce(&mut Summing<'_>) -> io::Result<()>,
+    ) -> io::Result<u32> {
+        let mut summing = Summing { out, sum: crc32fast::Hasher::new(), position: 0 };
+        summing.write_all(&self.header())?;
+        body(&mut summing)?;
+        let checksum = summing.sum.finalize();
+        out.write_all(&checksum.to_le_bytes())?;
+        Ok(checksum)
+    }
+
+    /// Checks what [`Magic::wrap`] wrote and returns the body. With `expected`, also checks that
+    /// this is the very file that was meant.
+    pub fn unwrap(self, file: &[u8], expected: Option<u32>) -> Result<&[u8]> {
+        self.check_header(file)?;
+        let (summed, checksum) = file.split_at(file.len() - 4);
+        let checksum: u32 = bytemuck::pod_read_unaligned(checksum);
+        if summed.len() < HEADER || crc32fast::hash(summed) != checksum {
+            Err(damaged("its checksum is wrong"))
+        } else if expected.is_some_and(|expected| expected != checksum) {
+            Err(damaged("it is not the file that the manifest lists"))
+        } else {
+            Ok(&summed[HEADER..])
+        }
+    }
+}
+
+/// A writer that keeps the checksum and the count of what has passed through it.
+pub(super) struct Summing<'a> {
+    out: &'a mut dyn Write,
+    sum: crc32fast::Hasher,
+    pub position: usize,
+}
+
+impl Write for Summing<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.out.write(bytes)?;
+        self.sum.update(&bytes[..written]);
+        self.position += written;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}

@@ -1,0 +1,85 @@
+//! The changes that the log records. Applying them in order gives the same state anywhere.
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::{Attributes, Id, Item, Name, Width};
+
+/// The sequence number of a collection's creation. Unlike a name, it is never used again.
+pub type CollectionId = u64;
+
+/// The model that made a collection's codes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ModelRef {
+    pub name: String,
+    pub fingerprint: String,
+}
+
+/// The log stores the variants by position: add new ones at the end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Op {
+    Create {
+        name: Name,
+        width: Width,
+        model: Option<ModelRef>,
+    },
+    Drop {
+        name: Name,
+    },
+    /// With `replace`, a collection that has the alias's name is dropped in the same step.
+    SetAlias {
+        alias: Name,
+        collection: Name,
+        replace: bool,
+    },
+    DropAlias {
+        alias: Name,
+    },
+    Put {
+        collection: CollectionId,
+        items: Vec<Item>,
+    },
+    SetAttributes {
+        collection: CollectionId,
+        updates: Vec<(Id, Attributes)>,
+    },
+    Delete {
+        collection: CollectionId,
+        ids: Vec<Id>,
+    },
+    DeleteWhere {
+        collection: CollectionId,
+        filter: String,
+    },
+}
+
+impl Op {
+    /// What it costs to hold this in memory and to replay it, counted in bytes.
+    pub(super) fn weight(&self) -> usize {
+        let of_item = |item: &Item| {
+            32 + item.id.as_str().len() + item.code.as_bytes().len() + item.attributes.size()
+        };
+        let of_update =
+            |(id, attributes): &(Id, Attributes)| 512 + id.as_str().len() + attributes.size();
+        2048 + match self {
+            Self::Put { items, .. } => items.iter().map(of_item).sum(),
+            Self::SetAttributes { updates, .. } => updates.iter().map(of_update).sum(),
+            Self::Delete { ids, .. } => ids.iter().map(|id| 64 + id.as_str().len()).sum(),
+            // A checkpoint soon after these is what gives their space back.
+            Self::DeleteWhere { .. } | Self::Drop { .. } => 1 << 20,
+            Self::Create { .. } | Self::SetAlias { .. } | Self::DropAlias { .. } => 0,
+        }
+    }
+
+    pub(super) fn adds_data(&self) -> bool {
+        matches!(self, Self::Put { .. } | Self::SetAttributes { .. })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Outcome {
+    pub sequence: u64,
+    /// The items that a deletion removed.
+    pub deleted: u64,
+    /// The places, in `SetAttributes`, of ids that the collection does not have.
+    pub unknown: Vec<usize>,
+}

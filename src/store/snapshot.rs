@@ -1,0 +1,168 @@
+//! The whole store at one sequence number, and how an [`Op`] changes it.
+//!
+//! A snapshot is cheap to clone, and the writer changes only its own clone, so readers never wait.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::collection::Collection;
+use super::op::{CollectionId, Op, Outcome};
+use crate::domain::{Error, ErrorKind, Filter, Name, Result};
+
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    pub sequence: u64,
+    pub(super) collections: BTreeMap<CollectionId, Arc<Collection>>,
+    /// The collections' own names and their aliases.
+    pub(super) names: Arc<BTreeMap<Name, CollectionId>>,
+}
+
+impl Snapshot {
+    /// Collections and aliases together.
+    pub const MAX_NAMES: usize = 10_000;
+
+    /// The collection that has this name or alias.
+    pub fn collection(&self, name: &Name) -> Result<&Arc<Collection>> {
+        self.names.get(name).map(|id| &self.collections[id]).ok_or_else(|| {
+            Error::not_found(format!(
+                "there is no collection {name}; make it with CreateCollection or \
+                 `lookalike collection create`"
+            ))
+        })
+    }
+
+    pub fn collections(&self) -> impl Iterator<Item = &Arc<Collection>> {
+        self.collections.values()
+    }
+
+    pub fn aliases<'a>(&'a self, of: &'a Collection) -> impl Iterator<Item = &'a Name> {
+        let names = self.names.iter().filter(|&(name, &id)| id == of.id && *name != of.name);
+        names.map(|(name, _)| name)
+    }
+
+    /// Applies ops in order. One that fails changes nothing and takes no sequence number.
+    pub(super) fn apply(&mut self, ops: &[Op]) -> Vec<Result<Outcome>> {
+        // Neighbouring puts share one new segment.
+        let runs = ops.chunk_by(|a, b| match (a, b) {
+            (Op::Put { collection: a, .. }, Op::Put { collection: b, .. }) => a == b,
+            _ => false,
+        });
+        let mut outcomes = Vec::with_capacity(ops.len());
+        for run in runs {
+            let outcome = self.apply_run(run);
+            outcomes.extend(run.iter().map(|_| {
+                let outcome = outcome.clone()?;
+                self.sequence += 1;
+                Ok(Outcome { sequence: self.sequence, ..outcome })
+            }));
+        }
+        outcomes
+    }
+
+    fn apply_run(&mut self, run: &[Op]) -> Result<Outcome> {
+        let mut outcome = Outcome::default();
+        match &run[0] {
+            Op::Create { name, width, model } => {
+                self.check_free(name)?;
+                let collection =
+                    Collection::new(self.sequence + 1, name.clone(), *width, model.clone());
+                Arc::make_mut(&mut self.names).insert(name.clone(), collection.id);
+                self.collections.insert(collection.id, Arc::new(collection));
+            }
+            Op::Drop { name } => self.drop_collection(name)?,
+            Op::SetAlias { alias, collection, replace } => {
+                self.set_alias(alias, collection, *replace)?
+            }
+            Op::DropAlias { alias } => {
+                if !self.is_alias(alias) {
+                    return Err(Error::not_found(format!("there is no alias {alias}")));
+                }
+                Arc::make_mut(&mut self.names).remove(alias);
+            }
+            Op::Put { collection, .. } => {
+                let items = run.iter().flat_map(|op| match op {
+                    Op::Put { items, .. } => items.as_slice(),
+                    _ => &[],
+                });
+                self.edit(*collection)?.put(items.collect());
+            }
+            Op::SetAttributes { collection, updates } => {
+                outcome.unknown = self.edit(*collection)?.set_attributes(updates);
+            }
+            Op::Delete { collection, ids } => {
+                outcome.deleted = self.edit(*collection)?.delete(ids.iter());
+            }
+            Op::DeleteWhere { collection, filter } => {
+                let filter =
+                    Filter::parse(filter)?.ok_or_else(|| Error::invalid("the filter is empty"))?;
+                outcome.deleted = self.edit(*collection)?.delete_where(&filter);
+            }
+        }
+        Ok(outcome)
+    }
+
+    pub(super) fn edit(&mut self, id: CollectionId) -> Result<&mut Collection> {
+        let collection = self.collections.get_mut(&id).map(Arc::make_mut);
+        collection.ok_or_else(|| Error::not_found("the collection has just been deleted"))
+    }
+
+    fn drop_collection(&mut self, name: &Name) -> Result<()> {
+        let collection = self.collection(name)?.clone();
+        if self.is_alias(name) {
+            return Err(Error::precondition(format!(
+                "{name} is an alias of {}; delete the alias, or the collection by its own name",
+                collection.name
+            )));
+        }
+        if let Some(alias) = self.aliases(&collection).next() {
+            return Err(Error::precondition(format!(
+                "the alias {alias} points to {name}; move or delete the alias first"
+            )));
+        }
+        Arc::make_mut(&mut self.names).remove(name);
+        self.collections.remove(&collection.id);
+        Ok(())
+    }
+
+    fn set_alias(&mut self, alias: &Name, collection: &Name, replace: bool) -> Result<()> {
+        let target = self.collection(collection)?.id;
+        match self.names.get(alias) {
+            None => self.check_free(alias)?,
+            Some(_) if self.is_alias(alias) => {}
+            Some(&id) if id == target => {
+                return Err(Error::invalid(format!("{alias} is that collection's own name")));
+            }
+            Some(_) if replace => self.drop_collection(alias)?,
+            Some(_) => {
+                return Err(Error::new(
+                    ErrorKind::AlreadyExists,
+                    format!(
+                        "{alias} is a collection; to delete it and give its name to the alias in \
+                         one step, set replace_collection (--replace)"
+                    ),
+                ));
+            }
+        }
+        Arc::make_mut(&mut self.names).insert(alias.clone(), target);
+        Ok(())
+    }
+
+    fn is_alias(&self, name: &Name) -> bool {
+        self.collection(name).is_ok_and(|collection| collection.name != *name)
+    }
+
+    fn check_free(&self, name: &Name) -> Result<()> {
+        if self.names.contains_key(name) {
+            let what = if self.is_alias(name) { "an alias" } else { "a collection" };
+            Err(Error::new(ErrorKind::AlreadyExists, format!("there is already {what} {name}")))
+        } else if self.names.len() >= Self::MAX_NAMES {
+            Err(Error::precondition(format!(
+                "a store holds at most {} collections and aliases; delete some, or tell tenants \
+                 apart with an attribute",
+                Self::MAX_NAMES
+            )))
+        } else {
+            Ok(())
+        }
+    }
+}
