@@ -1,0 +1,221 @@
+//! The insert pipeline. Later requests are checked and encoded while earlier ones are synced, and
+//! they reach the store, and are acknowledged, in the order in which they came.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::future::RemoteHandle;
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::limits::{ENTRY_BYTES, MAX_BATCH, MAX_ITEMS, REPLY_BYTES, check_count};
+use super::{Engine, check_fingerprint};
+use crate::domain::{Attributes, Code, Error, Id, Item, Result};
+use crate::encoder::{Encoded, Encoder, Lane};
+use crate::store::{Collection, Op};
+
+/// A stream reads no further while this many requests, or bytes, wait for their answers.
+const WINDOW_REQUESTS: usize = 1024;
+const WINDOW_BYTES: usize = 24 << 20;
+
+pub enum Content {
+    Image(Bytes),
+    Code(Bytes),
+}
+
+pub struct NewItem {
+    pub id: String,
+    pub content: Option<Content>,
+    /// Attributes that could not be read fail their item alone.
+    pub attributes: Result<Attributes>,
+}
+
+pub struct InsertRequest {
+    pub collection: String,
+    pub fingerprint: String,
+    pub items: Vec<NewItem>,
+}
+
+#[derive(Debug, Default)]
+pub struct Inserted {
+    pub stored: usize,
+    pub errors: Vec<Failure>,
+    /// The places of pictures that are of one colour.
+    pub flat: Vec<usize>,
+    pub sequence: u64,
+}
+
+/// One item that was refused.
+#[derive(Debug)]
+pub struct Failure {
+    pub index: usize,
+    pub id: String,
+    pub error: Error,
+}
+
+impl Failure {
+    /// Shortens the later failures as far as it takes for all of them to fit in a reply.
+    pub(super) fn fit(failures: &mut [Self]) {
+        const BRIEF: &str = "see earlier errors";
+        let mut room = REPLY_BYTES - MAX_ITEMS * (ENTRY_BYTES + BRIEF.len());
+        for failure in failures {
+            failure.id.truncate(failure.id.floor_char_boundary(Id::MAX_BYTES));
+            match room.checked_sub(failure.id.len() + failure.error.message().len()) {
+                Some(left) => room = left,
+                None => {
+                    (failure.id, failure.error) =
+                        (String::new(), Error::new(failure.error.kind(), BRIEF))
+                }
+            }
+        }
+    }
+}
+
+impl InsertRequest {
+    /// About the memory that it holds.
+    fn size(&self) -> usize {
+        let of_item = |item: &NewItem| {
+            let content =
+                item.content.as_ref().map_or(0, |(Content::Image(b) | Content::Code(b))| b.len());
+            192 + item.id.len() + content + item.attributes.as_ref().map_or(0, |a| a.size() * 8)
+        };
+        self.items.iter().map(of_item).sum()
+    }
+}
+
+impl Engine {
+    /// One answer for each request. The first error ends the stream, and dropping it stops the work.
+    pub fn insert<S>(self: &Arc<Self>, requests: S) -> impl Stream<Item = Result<Inserted>> + use<S>
+    where
+        S: Stream<Item = Result<InsertRequest>> + Send + 'static,
+    {
+        let (engine, window) = (self.clone(), Arc::new(Semaphore::new(WINDOW_BYTES)));
+        let preparing = requests.and_then(move |request| {
+            let (engine, window) = (engine.clone(), window.clone());
+            async move {
+                let place =
+                    window.acquire_many_owned(request.size().min(WINDOW_BYTES) as u32).await;
+                Ok((spawn(async move { engine.prepare(request).await }), place))
+            }
+        });
+        let engine = self.clone();
+        let committing = run_ahead(preparing).and_then(move |(task, place)| {
+            let engine = engine.clone();
+            async move {
+                let (op, inserted) = task.await?;
+                let Some(op) = op else { return Ok(std::future::ready(Ok(inserted)).boxed()) };
+                let outcome = engine.store.submit(op).await;
+                Ok(async move {
+                    let _held_until_durable = place;
+                    Ok(Inserted { sequence: outcome.await?.sequence, ..inserted })
+                }
+                .boxed())
+            }
+        });
+        run_ahead(committing).and_then(|acknowledgement| acknowledgement)
+    }
+
+    /// Each picture's code, and the model's fingerprint.
+    pub async fn encode(
+        &self,
+        collection: &str,
+        images: Vec<Bytes>,
+    ) -> Result<(Vec<Result<Encoded>>, String)> {
+        check_count(images.len(), MAX_BATCH, "pictures")?;
+        let encoder = self.models.of(&self.resolve(collection, 0)?.0, &self.store)?;
+        let lane = if images.len() == 1 { Lane::Query } else { Lane::Bulk };
+        let encoded = stream::iter(images).map(|image| encoder.encode(image, lane));
+        let results = encoded.buffered(encoder.window()).collect().await;
+        Ok((results, encoder.model().card().fingerprint.clone()))
+    }
+
+    /// The write for a request's good items, if it has any, and the answer but for its sequence.
+    async fn prepare(&self, request: InsertRequest) -> Result<(Option<Op>, Inserted)> {
+        check_count(request.items.len(), MAX_ITEMS, "items")?;
+        let collection = self.resolve(&request.collection, 0).and_then(|(collection, _)| {
+            check_fingerprint(&collection, &request.fingerprint).map(|()| collection)
+        });
+        let has_image =
+            request.items.iter().any(|item| matches!(item.content, Some(Content::Image(_))));
+        let encoder = match &collection {
+            Ok(collection) if has_image => self.models.of(collection, &self.store),
+            _ => Err(Error::internal("no encoder is needed")),
+        };
+
+        let mut inserted =
+            Inserted { sequence: self.store.snapshot().sequence, ..Inserted::default() };
+        let mut items = Vec::with_capacity(request.items.len());
+        let window = encoder.as_ref().map_or(1, |encoder| encoder.window());
+        let mut checked = stream::iter(request.items)
+            .map(|item| check(item, &collection, &encoder))
+            .buffered(window);
+        while let Some(outcome) = checked.next().await {
+            let index = items.len() + inserted.errors.len();
+            match outcome {
+                Ok((item, flat)) => {
+                    inserted.flat.extend(flat.then_some(index));
+                    items.push(item);
+                }
+                Err((id, error)) => inserted.errors.push(Failure { index, id, error }),
+            }
+        }
+        Failure::fit(&mut inserted.errors);
+        inserted.stored = items.len();
+        let collection = collection.as_ref().ok().filter(|_| !items.is_empty());
+        Ok((collection.map(|collection| Op::Put { collection: collection.id, items }), inserted))
+    }
+}
+
+/// The item with its code, and whether its picture is flat; or else its id and what is wrong.
+async fn check(
+    NewItem { id, content, attributes }: NewItem,
+    collection: &Result<Arc<Collection>>,
+    encoder: &Result<Arc<Encoder>>,
+) -> Result<(Item, bool), (String, Error)> {
+    let checked = async {
+        let width = collection.as_ref().map_err(Error::clone)?.width;
+        Id::check(&id)?;
+        let attributes = attributes?;
+        match content.ok_or_else(|| Error::invalid("the item has neither an image nor a code"))? {
+            Content::Code(packed) => Ok((Code::new(packed, width)?, attributes, false)),
+            Content::Image(image) => {
+                let encoded =
+                    encoder.as_ref().map_err(Error::clone)?.encode(image, Lane::Bulk).await?;
+                Ok((encoded.code, attributes, encoded.flat))
+            }
+        }
+    };
+    match checked.await {
+        Ok((code, attributes, flat)) => {
+            Ok((Item { id: Id::new(id).expect("the id was checked"), code, attributes }, flat))
+        }
+        Err(error) => Err((id, error)),
+    }
+}
+
+/// Starts a task that stops when its handle is dropped.
+fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> RemoteHandle<T> {
+    let (task, handle) = work.remote_handle();
+    tokio::spawn(task);
+    handle
+}
+
+/// Drives a stream from a task of its own, up to its first error, so that it goes on while its
+/// consumer is waiting for something else.
+fn run_ahead<T: Send + 'static>(
+    source: impl Stream<Item = Result<T>> + Send + 'static,
+) -> impl Stream<Item = Result<T>> {
+    let (sender, receiver) = mpsc::channel(WINDOW_REQUESTS / 2);
+    let task = spawn(async move {
+        let mut source = std::pin::pin!(source);
+        while let Some(next) = source.next().await {
+            let failed = next.is_err();
+            if sender.send(next).await.is_err() || failed {
+                break;
+            }
+        }
+    });
+    // Waiting for the task at the end passes on a panic, which must not look like a clean finish.
+    ReceiverStream::new(receiver).chain(task.into_stream().filter_map(|()| async { None }))
+}

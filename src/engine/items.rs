@@ -1,0 +1,143 @@
+//! Reading, changing and deleting items by id or by filter.
+
+use super::limits::{ENTRY_BYTES, MAX_IDS, MAX_ITEMS, MAX_PAGE, REPLY_BYTES, check_count};
+use super::token::Pager;
+use super::{Engine, Failure, Page, offload, parse_filter};
+use crate::domain::{Attributes, Context, Error, Id, Item, Result};
+use crate::index;
+use crate::store::{Op, Outcome};
+
+const DEFAULT_PAGE: usize = 100;
+
+#[derive(Default)]
+pub struct ListRequest {
+    pub collection: String,
+    pub filter: String,
+    pub id_prefix: String,
+    /// Zero means the default.
+    pub page_size: usize,
+    pub page_token: String,
+    pub min_sequence: u64,
+}
+
+pub struct Updated {
+    pub updated: usize,
+    pub errors: Vec<Failure>,
+    pub sequence: u64,
+}
+
+fn size(item: &Item) -> usize {
+    ENTRY_BYTES + item.id.as_str().len() + item.code.as_bytes().len() + item.attributes.size()
+}
+
+fn check_ids(ids: Vec<String>) -> Result<Vec<Id>> {
+    let check = |(index, id)| Id::new(id).context(|| format!("ids[{index}]"));
+    ids.into_iter().enumerate().map(check).collect()
+}
+
+impl Engine {
+    /// A short reply would pass for "no such item", so one that cannot fit is an error.
+    pub async fn get(
+        &self,
+        collection: &str,
+        ids: Vec<String>,
+        min_sequence: u64,
+    ) -> Result<Vec<Item>> {
+        check_count(ids.len(), MAX_IDS, "ids")?;
+        let (collection, ids) = (self.resolve(collection, min_sequence)?.0, check_ids(ids)?);
+        offload(ids.len(), move || {
+            let (mut items, mut bytes) = (Vec::new(), 0);
+            for (index, id) in ids.iter().enumerate() {
+                let Some(item) = collection.get(id.as_str()) else { continue };
+                bytes += size(&item);
+                if bytes > REPLY_BYTES {
+                    return Err(Error::invalid(format!(
+                        "these items do not fit in one reply of 4 MiB; the first {index} do, so \
+                         ask for fewer at a time"
+                    )));
+                }
+                items.push(item);
+            }
+            Ok(items)
+        })
+        .await?
+    }
+
+    pub async fn list(&self, request: ListRequest) -> Result<Page<Item>> {
+        let (collection, _) = self.resolve(&request.collection, request.min_sequence)?;
+        offload(usize::MAX, move || {
+            let filter = parse_filter(&collection, &request.filter)?;
+            let pager = Pager::new(&(collection.id, &request.filter, &request.id_prefix));
+            let after = pager.place(&request.page_token)?.map(|(_, id)| id);
+            let page_size =
+                if request.page_size == 0 { DEFAULT_PAGE } else { request.page_size.min(MAX_PAGE) };
+
+            let (mut entries, mut bytes) = (Vec::<Item>::new(), 0);
+            for item in
+                index::list(&collection, filter.as_ref(), &request.id_prefix, after.as_ref())
+            {
+                bytes += size(&item);
+                if entries.len() == page_size || bytes > REPLY_BYTES {
+                    let next_page_token =
+                        pager.token(entries.last().map(|last| (0, last.id.as_str())));
+                    return Ok(Page { entries, next_page_token });
+                }
+                entries.push(item);
+            }
+            Ok(Page { entries, next_page_token: String::new() })
+        })
+        .await?
+    }
+
+    pub async fn set_attributes(
+        &self,
+        collection: &str,
+        items: Vec<(String, Result<Attributes>)>,
+    ) -> Result<Updated> {
+        check_count(items.len(), MAX_IDS, "items")?;
+        let collection = self.resolve(collection, 0)?.0.id;
+        let (mut updates, mut places, mut errors) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, (id, attributes)) in items.into_iter().enumerate() {
+            match Id::new(&id).and_then(|id| Ok((id, attributes?))) {
+                Ok(update) => {
+                    updates.push(update);
+                    places.push((index, id));
+                }
+                Err(error) => errors.push(Failure { index, id, error }),
+            }
+        }
+        let outcome = self.store.commit(Op::SetAttributes { collection, updates }).await?;
+        errors.extend(outcome.unknown.iter().map(|&place| {
+            let (index, id) = places[place].clone();
+            Failure { index, id, error: Error::not_found("there is no item with this id") }
+        }));
+        errors.sort_by_key(|failure| failure.index);
+        Failure::fit(&mut errors);
+        Ok(Updated {
+            updated: places.len() - outcome.unknown.len(),
+            errors,
+            sequence: outcome.sequence,
+        })
+    }
+
+    pub async fn delete(
+        &self,
+        collection: &str,
+        ids: Vec<String>,
+        filter: String,
+    ) -> Result<Outcome> {
+        check_count(ids.len(), MAX_ITEMS, "ids")?;
+        let (collection, _) = self.resolve(collection, 0)?;
+        let op = match (ids.is_empty(), parse_filter(&collection, &filter)?) {
+            (false, None) => Op::Delete { collection: collection.id, ids: check_ids(ids)? },
+            (true, Some(_)) => Op::DeleteWhere { collection: collection.id, filter },
+            (true, None) => {
+                return Err(Error::invalid(
+                    "give ids or a filter; to remove everything, delete the collection",
+                ));
+            }
+            (false, Some(_)) => return Err(Error::invalid("give ids or a filter, not both")),
+        };
+        self.store.commit(op).await
+    }
+}

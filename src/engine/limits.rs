@@ -1,0 +1,31 @@
+//! The limits on requests. `docs/api.md` lists them for users.
+
+use crate::domain::{Attributes, Error, Id, Result, Width};
+
+pub const MAX_K: usize = 10_000;
+pub const MAX_PAGE: usize = 10_000;
+/// Ids in a `Get`, and updates in a `SetAttributes`.
+pub const MAX_IDS: usize = 10_000;
+/// Items in an insert request, and ids in a deletion.
+pub const MAX_ITEMS: usize = 50_000;
+/// Queries in a batch, and pictures in an `Encode`.
+pub const MAX_BATCH: usize = 1_000;
+
+/// What the contents of a reply may take, leaving room under a stock client's 4 MiB.
+pub(super) const REPLY_BYTES: usize = 4_000_000;
+
+/// At least the bytes that an item or a hit takes in a reply, apart from its contents.
+pub(super) const ENTRY_BYTES: usize = 24;
+
+/// So many items fit in a reply however large they are.
+pub const ALWAYS_FIT: usize =
+    REPLY_BYTES / (ENTRY_BYTES + Id::MAX_BYTES + Width::MAX_BITS / 8 + Attributes::MAX_BYTES);
+
+pub fn check_count(count: usize, limit: usize, things: &str) -> Result<()> {
+    if count <= limit {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "a request holds at most {limit} {things}, and this one has {count}"
+    )))
+}

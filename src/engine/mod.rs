@@ -1,0 +1,107 @@
+//! What the service does, whichever way a request came in: validation, encoding, and the search
+//! and insert pipelines. Requests arrive as their senders wrote them, and are checked here.
+
+mod collections;
+mod insert;
+mod items;
+pub mod limits;
+mod models;
+mod search;
+mod token;
+
+use std::sync::Arc;
+
+pub use collections::{Codes, Description};
+pub use insert::{Content, Failure, InsertRequest, Inserted, NewItem};
+pub use items::{ListRequest, Updated};
+pub use models::Models;
+pub use search::{Hit, Hits, SearchRequest, Subject};
+
+use crate::domain::{Error, Filter, Name, Result};
+use crate::hamming::InstructionSet;
+use crate::index::Pool;
+use crate::store::{Collection, Store};
+
+pub struct Engine {
+    store: Store,
+    models: Models,
+    pool: Pool,
+}
+
+/// Some of a list, and the token for the rest. The token is empty at the end.
+#[derive(Debug)]
+pub struct Page<T> {
+    pub entries: Vec<T>,
+    pub next_page_token: String,
+}
+
+impl Engine {
+    /// `threads` is the number that scan.
+    pub fn new(store: Store, models: Models, threads: usize) -> Result<Self> {
+        let instructions = InstructionSet::best();
+        tracing::info!(kernel = %instructions, threads, "the index is open");
+        Ok(Self { store, models, pool: Pool::new(threads, instructions)? })
+    }
+
+    pub fn models(&self) -> &Models {
+        &self.models
+    }
+
+    /// Blocks until the accepted writes are stored and sealed. Later writes fail.
+    pub fn close(&self) {
+        self.store.close();
+    }
+
+    /// The collection as it is now, and the store's sequence number.
+    fn resolve(&self, name: &str, min_sequence: u64) -> Result<(Arc<Collection>, u64)> {
+        let snapshot = self.store.snapshot();
+        if min_sequence > snapshot.sequence {
+            return Err(Error::precondition(format!(
+                "min_sequence is {min_sequence}, but this store has only reached {}: the number \
+                 is from another store, or this one was restored from an older backup",
+                snapshot.sequence
+            )));
+        }
+        let collection = snapshot.collection(&Name::new(name)?)?;
+        collection.intact()?;
+        Ok((collection.clone(), snapshot.sequence))
+    }
+}
+
+/// Reads a filter, and checks its attributes against the collection's unless that is empty.
+fn parse_filter(collection: &Collection, text: &str) -> Result<Option<Filter>> {
+    let filter = Filter::parse(text)?;
+    if let Some(filter) = filter.as_ref().filter(|_| collection.count() > 0) {
+        collection.fields.check(filter)?;
+    }
+    Ok(filter)
+}
+
+/// Refuses codes that their sender says came from another model.
+fn check_fingerprint(collection: &Collection, claimed: &str) -> Result<()> {
+    let own = collection.model.as_ref().map(|model| model.fingerprint.as_str());
+    if claimed.is_empty() || own == Some(claimed) {
+        return Ok(());
+    }
+    Err(Error::precondition(format!(
+        "the request names the fingerprint {}, but the collection {} has {}; codes of different \
+         models cannot be compared",
+        crate::domain::excerpt(claimed),
+        collection.name,
+        own.unwrap_or("none")
+    )))
+}
+
+/// Runs work that reads about `items` items: at once if they are few, since changing threads
+/// would cost more than the work, and otherwise away from the async workers.
+async fn offload<T: Send + 'static>(
+    items: usize,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T> {
+    if items <= 32 {
+        return Ok(work());
+    }
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|_| Error::internal("the request's work failed"))
+}

@@ -1,0 +1,126 @@
+//! The loaded models, and which collection may use which.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use crate::domain::{Error, Progress, Result, excerpt};
+use crate::encoder::{Encoder, Options};
+use crate::model::{BUILT_IN, Card, Model};
+use crate::picture::{Decoder, Limits};
+use crate::store::{Collection, ModelRef, Store};
+
+#[derive(Default)]
+pub struct Models(Vec<Arc<Encoder>>);
+
+impl Models {
+    /// Starts an encoder for each distinct model. They share one decoding budget.
+    pub fn start(
+        models: Vec<Model>,
+        options: Options,
+        limits: Limits,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let decoder = Arc::new(Decoder::new(limits));
+        let distinct = models.into_iter().unique_by(|model| model.card().fingerprint.clone());
+        let start = |model: Model| {
+            let encoder = Encoder::start(model, decoder.clone(), options, progress)?;
+            let Card { name, bits, fingerprint, .. } = encoder.model().card();
+            tracing::info!(model = name, %bits, fingerprint, device = %options.device, "the model is loaded");
+            Ok(Arc::new(encoder))
+        };
+        distinct.map(start).collect::<Result<_>>().map(Self)
+    }
+
+    /// Reads a model by its path or name. A copy that the store keeps saves a download.
+    pub fn read(store: &Store, name: &str, progress: &dyn Progress) -> Result<Model> {
+        let snapshot = store.snapshot();
+        let used = snapshot.collections().filter_map(|collection| collection.model.as_ref());
+        let built_in = BUILT_IN.iter().find(|model| model.name == name).map(|model| model.card());
+        let mut meant = used.filter(|model| match &built_in {
+            Some(card) => model.fingerprint == card.fingerprint,
+            None => model.name == name && !Path::new(name).exists(),
+        });
+        match meant.find_map(|model| store.kept_model(&model.fingerprint)) {
+            Some(path) => Model::open(&path),
+            None => Model::load(name, progress),
+        }
+    }
+
+    /// Reads the model that a collection was made with.
+    pub fn read_used(store: &Store, used: &ModelRef, progress: &dyn Progress) -> Result<Model> {
+        match (store.kept_model(&used.fingerprint), built_in_name(&used.fingerprint)) {
+            (Some(path), _) => Model::open(&path),
+            (None, Some(name)) => Model::load(name, progress),
+            (None, None) => Err(Error::not_found(format!(
+                "the data folder has lost its copy of the model {:?} (fingerprint {}); give the \
+                 file with --model",
+                used.name, used.fingerprint
+            ))),
+        }
+    }
+
+    pub fn cards(&self) -> impl Iterator<Item = &Card> {
+        self.0.iter().map(|encoder| encoder.model().card())
+    }
+
+    pub(super) fn with_fingerprint(&self, fingerprint: &str) -> Option<&Arc<Encoder>> {
+        self.0.iter().find(|encoder| encoder.model().card().fingerprint == fingerprint)
+    }
+
+    pub(super) fn named(&self, name: &str) -> Result<&Model> {
+        let models = self.0.iter().map(|encoder| encoder.model());
+        let mut named = models.filter(|model| {
+            [&model.card().name, &model.card().fingerprint].contains(&&name.into())
+        });
+        match (named.next(), named.next()) {
+            (Some(model), None) => Ok(model),
+            (Some(_), Some(_)) => Err(Error::invalid(format!(
+                "several models are called {name:?}; name one by its fingerprint: {}",
+                self.listed()
+            ))),
+            (None, _) => Err(Error::not_found(format!(
+                "the model {} is not loaded; the server has {}, and loads others with --model",
+                excerpt(name),
+                self.listed()
+            ))),
+        }
+    }
+
+    /// The encoder of the very model that made a collection's codes.
+    pub(super) fn of(&self, collection: &Collection, store: &Store) -> Result<Arc<Encoder>> {
+        let name = &collection.name;
+        let Some(ModelRef { name: model, fingerprint }) = &collection.model else {
+            return Err(Error::precondition(format!(
+                "the collection {name} takes codes only, since it was made with no model; send \
+                 codes, or make a collection with a model for pictures"
+            )));
+        };
+        self.with_fingerprint(fingerprint).cloned().ok_or_else(|| {
+            let kept = store.kept_model(fingerprint);
+            let file = kept.as_deref().and_then(Path::file_name).map(|file| file.to_string_lossy());
+            let source = match (built_in_name(fingerprint), file) {
+                (Some(name), _) => name.to_owned(),
+                (None, Some(file)) => format!("FILE (the data folder has a copy, {file})"),
+                (None, None) => "FILE".to_owned(),
+            };
+            Error::precondition(format!(
+                "the collection {name} was made with the model {model:?} (fingerprint \
+                 {fingerprint}), and what is loaded is {}; start with --model {source}, or fill a \
+                 new collection with the new model. Its codes can still be read and searched",
+                self.listed()
+            ))
+        })
+    }
+
+    fn listed(&self) -> String {
+        let listed =
+            self.cards().map(|card| format!("{:?} ({})", card.name, card.fingerprint)).join(", ");
+        if listed.is_empty() { "no model".into() } else { listed }
+    }
+}
+
+pub(super) fn built_in_name(fingerprint: &str) -> Option<&'static str> {
+    BUILT_IN.iter().find(|model| model.card().fingerprint == fingerprint).map(|model| model.name)
+}

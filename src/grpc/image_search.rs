@@ -1,0 +1,70 @@
+//! The `ImageSearch` service.
+
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Services, refuse, respond};
+use crate::domain::Error;
+use crate::wire::v1::image_search_server::ImageSearch;
+use crate::wire::v1::*;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[tonic::async_trait]
+impl ImageSearch for Services {
+    type InsertStream = BoxStream<'static, Result<InsertResponse, Status>>;
+
+    async fn encode(&self, request: Request<EncodeRequest>) -> Reply<EncodeResponse> {
+        let EncodeRequest { collection, images } = request.into_inner();
+        respond("Encode", self.engine()?.encode(&collection, images).await)
+    }
+
+    async fn insert(
+        &self,
+        requests: Request<Streaming<InsertRequest>>,
+    ) -> Reply<Self::InsertStream> {
+        let requests = requests.into_inner().map_ok(Into::into).map_err(Error::from);
+        let responses = self.engine()?.insert(requests).map_ok(Into::into);
+        Ok(Response::new(responses.map_err(|error| refuse("Insert", error)).boxed()))
+    }
+
+    async fn search(&self, request: Request<SearchRequest>) -> Reply<SearchResponse> {
+        respond("Search", self.engine()?.search(request.into_inner().into()).await)
+    }
+
+    async fn batch_search(
+        &self,
+        request: Request<BatchSearchRequest>,
+    ) -> Reply<BatchSearchResponse> {
+        let requests = request.into_inner().requests.into_iter().map(Into::into).collect();
+        respond("BatchSearch", self.engine()?.batch_search(requests).await)
+    }
+
+    async fn get(&self, request: Request<GetRequest>) -> Reply<GetResponse> {
+        let GetRequest { collection, ids, min_sequence } = request.into_inner();
+        respond("Get", self.engine()?.get(&collection, ids, min_sequence).await)
+    }
+
+    async fn list(&self, request: Request<ListRequest>) -> Reply<ListResponse> {
+        respond("List", self.engine()?.list(request.into_inner().into()).await)
+    }
+
+    async fn set_attributes(
+        &self,
+        request: Request<SetAttributesRequest>,
+    ) -> Reply<SetAttributesResponse> {
+        let SetAttributesRequest { collection, items } = request.into_inner();
+        let items = items.into_iter().map(Into::into).collect();
+        respond("SetAttributes", self.engine()?.set_attributes(&collection, items).await)
+    }
+
+    async fn delete(&self, request: Request<DeleteRequest>) -> Reply<DeleteResponse> {
+        let DeleteRequest { collection, ids, filter } = request.into_inner();
+        let outcome = self.engine()?.delete(&collection, ids, filter).await;
+        respond(
+            "Delete",
+            outcome.map(|done| DeleteResponse { deleted: done.deleted, sequence: done.sequence }),
+        )
+    }
+}

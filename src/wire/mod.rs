@@ -1,0 +1,16 @@
+//! The messages of `lookalike.v1`, and their conversions to and from the engine's types.
+
+mod attributes;
+mod requests;
+mod responses;
+mod status;
+
+pub use attributes::{from_json, to_json};
+
+#[allow(clippy::all)]
+pub mod v1 {
+    tonic::include_proto!("lookalike.v1");
+}
+
+/// The proto and its imports, for server reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/lookalike.descriptors"));

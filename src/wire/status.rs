@@ -1,0 +1,62 @@
+//! The one mapping between errors and gRPC statuses.
+
+use tonic::{Code, Status};
+
+use super::v1;
+use crate::domain::{Error, ErrorKind};
+
+const CODES: [(ErrorKind, Code); 8] = [
+    (ErrorKind::Invalid, Code::InvalidArgument),
+    (ErrorKind::NotFound, Code::NotFound),
+    (ErrorKind::AlreadyExists, Code::AlreadyExists),
+    (ErrorKind::Precondition, Code::FailedPrecondition),
+    (ErrorKind::Exhausted, Code::ResourceExhausted),
+    (ErrorKind::Unavailable, Code::Unavailable),
+    (ErrorKind::Corrupt, Code::DataLoss),
+    (ErrorKind::Internal, Code::Internal),
+];
+
+/// A status travels in a header, which clients limit to a few kilobytes.
+const MAX_MESSAGE_BYTES: usize = 1500;
+
+fn code_of(error: &Error) -> Code {
+    CODES.iter().find(|(kind, _)| *kind == error.kind()).map_or(Code::Internal, |&(_, code)| code)
+}
+
+fn message_of(error: &Error) -> &str {
+    &error.message()[..error.message().floor_char_boundary(MAX_MESSAGE_BYTES)]
+}
+
+fn error_of(code: Code, message: &str) -> Error {
+    let kind = match CODES.iter().find(|(_, known)| *known == code) {
+        Some(&(kind, _)) => kind,
+        // This is how the transport refuses a message that is too large.
+        None if code == Code::OutOfRange => ErrorKind::Exhausted,
+        None => ErrorKind::Unavailable,
+    };
+    Error::new(kind, message)
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        Self::new(code_of(&error), message_of(&error))
+    }
+}
+
+impl From<Error> for v1::Error {
+    fn from(error: Error) -> Self {
+        Self { code: code_of(&error).into(), message: message_of(&error).to_owned() }
+    }
+}
+
+impl From<Status> for Error {
+    fn from(status: Status) -> Self {
+        error_of(status.code(), status.message())
+    }
+}
+
+impl From<v1::Error> for Error {
+    fn from(error: v1::Error) -> Self {
+        error_of(error.code.into(), &error.message)
+    }
+}
