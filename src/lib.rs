@@ -2,9 +2,18 @@
 //!
 //! `ARCHITECTURE.md` is the tour. A module imports only from those listed above it.
 
+pub mod cli;
+pub mod client;
 pub mod domain;
 pub mod encoder;
+pub mod engine;
+pub mod exchange;
 pub mod files;
+pub mod grpc;
+pub mod hamming;
+pub mod index;
 pub mod model;
 pub mod picture;
+pub mod store;
 pub mod table;
+pub mod wire;

@@ -1,0 +1,316 @@
+//! `lookalike add`.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::UNIX_EPOCH;
+
+use bytes::Bytes;
+use clap::Args;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use prost_types::Struct;
+use serde::Serialize;
+use tokio::sync::mpsc;
+
+use super::collection::prepare_for_pictures;
+use super::output::{Output, counted};
+use super::progress::Bar;
+use super::target::{Encoding, Missing, Place};
+use crate::client::Client;
+use crate::domain::{Error, Id, Progress, Result, Unit};
+use crate::engine::limits::ALWAYS_FIT;
+use crate::files::{self, Found, Reason, Skipped, Walk, id_to_path, path_to_id};
+use crate::wire::v1::{DeleteRequest, GetRequest, InsertRequest, Item, ListRequest, item};
+
+/// The attributes by which a file is known to be unchanged.
+const BYTES: &str = "bytes";
+const MODIFIED: &str = "modified";
+
+/// Files read, and lookups made, at a time.
+const AHEAD: usize = 8;
+
+/// Index picture files and folders; a second run skips the files that have not changed
+#[derive(Args)]
+#[command(after_help = "Example:\n  lookalike add ~/Pictures --prune")]
+pub struct Add {
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+
+    /// Make each id this prefix and the path from the folder, in place of the absolute path
+    #[arg(long, value_name = "PREFIX")]
+    id_prefix: Option<String>,
+
+    /// Also delete the items whose files have gone from these folders
+    #[arg(long)]
+    prune: bool,
+
+    #[command(flatten)]
+    encoding: Encoding,
+
+    #[command(flatten)]
+    place: Place,
+}
+
+/// One run of `add` over what a walk found.
+pub struct Adding<'a> {
+    pub client: &'a Client,
+    pub collection: &'a str,
+    pub id_prefix: Option<&'a str>,
+    pub max_bytes: u64,
+}
+
+#[derive(Default, Serialize)]
+pub struct Summary {
+    pub added: u64,
+    unchanged: u64,
+    failed: u64,
+    /// Of those added, the pictures of one colour.
+    flat: u64,
+    pruned: u64,
+    skipped: u64,
+    #[serde(skip)]
+    named_failed: bool,
+}
+
+impl Add {
+    pub async fn run(self, output: &Output) -> Result<()> {
+        let mut walk = walk(&self.paths)?;
+        if self.prune {
+            self.check_prunable(&walk)?;
+        }
+        let Place { target, collection } = &self.place;
+        let client = target.connect_to_encode(Missing::Create, collection, &self.encoding).await?;
+        let model = self.encoding.model.as_deref().filter(|_| target.is_remote());
+        prepare_for_pictures(&client, collection, model).await?;
+
+        let max_bytes = self.encoding.compute.limits().max_bytes;
+        let adding =
+            Adding { client: &client, collection, id_prefix: self.id_prefix.as_deref(), max_bytes };
+        let mut summary = adding.add(&mut walk, output).await?;
+        if self.prune {
+            summary.pruned = adding.prune(&walk).await?;
+        }
+        output.emit(&summary, || summary.describe(&walk.skipped))?;
+        conclude(summary.added + summary.unchanged, summary.named_failed)
+    }
+
+    /// An empty folder is what a disk that is not mounted looks like.
+    fn check_prunable(&self, walk: &Walk) -> Result<()> {
+        if self.id_prefix.as_ref().is_some_and(|prefix| prefix.ends_with(char::is_alphanumeric)) {
+            return Err(Error::invalid(
+                "with --prune, end --id-prefix with a separator such as '/', or shop1 would prune shop10",
+            ));
+        }
+        let is_empty = |root: &&PathBuf| {
+            std::fs::read_dir(root).is_ok_and(|mut entries| entries.next().is_none())
+        };
+        match walk.roots.iter().find(is_empty) {
+            None => Ok(()),
+            Some(root) => Err(Error::precondition(format!(
+                "{} is empty, as it would be if its disk were not mounted, so nothing was pruned; \
+                 if its files are really gone, remove them with `lookalike delete`",
+                root.display()
+            ))),
+        }
+    }
+}
+
+/// Walks folders, reporting the places that cannot be read.
+pub fn walk(paths: &[PathBuf]) -> Result<Walk> {
+    let bar = Bar::default();
+    bar.start("Looking for pictures", None, Unit::Items);
+    let walk = files::walk(paths)?;
+    walk.skipped.unreadable().for_each(|(path, error)| bar.warn(&path_to_id(path), error));
+    Ok(walk)
+}
+
+/// A few bad files among good ones are no failure, unless they were asked for by name.
+pub fn conclude(good: u64, named_failed: bool) -> Result<()> {
+    match (good, named_failed) {
+        (_, true) => Err(Error::invalid("a file that was named could not be used")),
+        (0, _) => Err(Error::invalid("no usable picture was found")),
+        _ => Ok(()),
+    }
+}
+
+/// A file's bytes, or `None` if it is not a picture.
+pub async fn read(file: &Found, max_bytes: u64) -> Result<Option<Bytes>> {
+    let file = file.clone();
+    let read = tokio::task::spawn_blocking(move || file.read(max_bytes)).await;
+    Ok(read.map_err(|_| Error::internal("reading failed"))??.map(Bytes::from))
+}
+
+impl Adding<'_> {
+    pub async fn add(&self, walk: &mut Walk, output: &Output) -> Result<Summary> {
+        let bar = Bar::default();
+        let changed = self.changed(&walk.files, &bar).await?;
+        let mut summary =
+            Summary { unchanged: (walk.files.len() - changed.len()) as u64, ..Summary::default() };
+
+        bar.start("Adding", Some(changed.len() as u64), Unit::Items);
+        let (sender, mut fates) = mpsc::unbounded_channel();
+        let acknowledgements = self.client.insert(self.requests(changed, sender)).await?;
+        let mut acknowledgements = std::pin::pin!(acknowledgements);
+        while let Some(acknowledged) = acknowledgements.try_next().await? {
+            let (file, sent) = fates.recv().await.expect("each request has its fate");
+            bar.advance(1);
+            let path = path_to_id(&file.path);
+            let refused =
+                acknowledged.errors.into_iter().find_map(|failure| failure.error).map(Error::from);
+            match refused.map_or(sent, Err) {
+                Ok(true) => summary.added += 1,
+                Ok(false) => walk.skipped.add(Reason::NotAPicture),
+                Err(error) => {
+                    summary.failed += 1;
+                    summary.named_failed |= file.named;
+                    bar.failure(output, &path, &error)?;
+                }
+            }
+            if !acknowledged.flat.is_empty() {
+                summary.flat += 1;
+                bar.warn(&path, "added, but it is blank, and so matches every other blank picture");
+            }
+        }
+        summary.skipped = walk.skipped.total();
+        Ok(summary)
+    }
+
+    fn id(&self, file: &Found) -> String {
+        match self.id_prefix {
+            Some(prefix) => format!("{prefix}{}", path_to_id(&file.relative)),
+            None => path_to_id(&file.path),
+        }
+    }
+
+    /// The files that are new or have changed, each with its item but for the picture. Attributes
+    /// that a user gave an earlier version stay.
+    async fn changed(&self, files: &[Found], bar: &Bar) -> Result<Vec<(Found, Item)>> {
+        if self.id_prefix.is_some() {
+            let mut seen = HashMap::new();
+            if let Some((a, b)) =
+                files.iter().find_map(|file| Some((seen.insert(&file.relative, file)?, file)))
+            {
+                let (a, b) = (a.path.display(), b.path.display());
+                return Err(Error::invalid(format!(
+                    "{a} and {b} would get the same id; add them with different prefixes"
+                )));
+            }
+        }
+        bar.start("Checking for changes", Some(files.len() as u64), Unit::Items);
+        let look_up = async |files: &[Found]| {
+            // An id that is too long is reported with its file, when it is inserted.
+            let ids = files.iter().map(|file| self.id(file)).filter(|id| Id::check(id).is_ok());
+            let request = GetRequest {
+                collection: self.collection.into(),
+                ids: ids.collect(),
+                min_sequence: 0,
+            };
+            let stored = self.client.image_search().get(request).await?.into_inner().items;
+            let mut stored: HashMap<_, _> =
+                stored.into_iter().map(|item| (item.id, item.attributes)).collect();
+            bar.advance(files.len() as u64);
+            let changed = files.iter().filter_map(|file| {
+                let id = self.id(file);
+                let before = stored.remove(&id).flatten().unwrap_or_default();
+                let attributes = stamped(before.clone(), file);
+                (attributes != before).then(|| {
+                    (file.clone(), Item { id, content: None, attributes: Some(attributes) })
+                })
+            });
+            Ok::<_, Error>(changed.collect::<Vec<_>>())
+        };
+        stream::iter(files.chunks(ALWAYS_FIT)).map(look_up).buffered(AHEAD).try_concat().await
+    }
+
+    /// One request for each file, empty if it could not be read. `fates` says, in the same order,
+    /// whether the file was sent.
+    fn requests(
+        &self,
+        changed: Vec<(Found, Item)>,
+        fates: mpsc::UnboundedSender<(Found, Result<bool>)>,
+    ) -> impl Stream<Item = InsertRequest> + use<> {
+        let (collection, max_bytes) = (self.collection.to_owned(), self.max_bytes);
+        let reading = stream::iter(changed).map(move |(file, item)| async move {
+            let image = read(&file, max_bytes).await;
+            (file, item, image)
+        });
+        reading.buffered(AHEAD).map(move |(file, item, image)| {
+            _ = fates.send((file, image.clone().map(|image| image.is_some())));
+            let item = image
+                .ok()
+                .flatten()
+                .map(|image| Item { content: Some(item::Content::Image(image)), ..item });
+            InsertRequest {
+                collection: collection.clone(),
+                items: Vec::from_iter(item),
+                ..Default::default()
+            }
+        })
+    }
+
+    /// Deletes the items that `add` made of files which no longer exist.
+    async fn prune(&self, walk: &Walk) -> Result<u64> {
+        let folders: Vec<_> = walk.roots.iter().filter(|root| root.is_dir()).collect();
+        let prefixes: Vec<_> = match self.id_prefix {
+            Some(prefix) => folders.first().map(|_| prefix.to_owned()).into_iter().collect(),
+            None => folders.iter().map(|folder| path_to_id(&folder.join(""))).collect(),
+        };
+        let is_gone = |item: &Item| {
+            let name = id_to_path(&item.id[self.id_prefix.map_or(0, str::len)..]);
+            // Joining an absolute path gives that path.
+            let mut places = folders.iter().map(|folder| folder.join(&name));
+            let ours =
+                item.attributes.as_ref().is_some_and(|all| all.fields.contains_key(MODIFIED));
+            ours && places
+                .all(|path| !walk.skipped.may_hide(&path) && matches!(path.try_exists(), Ok(false)))
+        };
+
+        let mut pruned = 0;
+        for id_prefix in prefixes {
+            let collection = self.collection.to_owned();
+            let listing = ListRequest {
+                collection: collection.clone(),
+                id_prefix,
+                page_size: u32::MAX,
+                ..Default::default()
+            };
+            let mut pages = std::pin::pin!(self.client.list_pages(listing));
+            while let Some(page) = pages.try_next().await? {
+                let ids: Vec<_> = page.into_iter().filter(is_gone).map(|item| item.id).collect();
+                if !ids.is_empty() {
+                    let request = DeleteRequest {
+                        collection: collection.clone(),
+                        ids,
+                        filter: String::new(),
+                    };
+                    pruned +=
+                        self.client.image_search().delete(request).await?.into_inner().deleted;
+                }
+            }
+        }
+        Ok(pruned)
+    }
+}
+
+fn stamped(mut attributes: Struct, file: &Found) -> Struct {
+    let modified = match file.modified.duration_since(UNIX_EPOCH) {
+        Ok(after) => after.as_secs_f64(),
+        Err(before) => -before.duration().as_secs_f64(),
+    };
+    attributes.fields.insert(BYTES.into(), (file.size as f64).into());
+    attributes.fields.insert(MODIFIED.into(), modified.into());
+    attributes
+}
+
+impl Summary {
+    pub fn describe(&self, skipped: &Skipped) -> String {
+        let mut text = format!("Added {}", counted(self.added, "picture"));
+        for (count, what) in
+            [(self.unchanged, "unchanged"), (self.failed, "failed"), (self.pruned, "pruned")]
+        {
+            if count > 0 {
+                text += &format!(", {} {what}", indicatif::HumanCount(count));
+            }
+        }
+        if skipped.is_empty() { text + "." } else { format!("{text}. Skipped: {skipped}.") }
+    }
+}

@@ -1,0 +1,74 @@
+//! `lookalike encode`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::Args;
+use futures::{StreamExt, stream};
+use serde_json::json;
+
+use super::add::{conclude, read, walk};
+use super::options::Compute;
+use super::output::{Output, printable};
+use super::progress::Bar;
+use crate::domain::{Progress, Result, Unit};
+use crate::encoder::{Encoder, Lane};
+use crate::files::{Found, Reason, path_to_id};
+use crate::model::{self, Model};
+use crate::picture::Decoder;
+
+/// Print the codes of picture files and folders, storing nothing
+#[derive(Args)]
+#[command(after_help = "Example:\n  lookalike encode photos/ --json > codes.jsonl")]
+pub struct Encode {
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+
+    /// A built-in model or an .onnx file
+    #[arg(long, env = "LOOKALIKE_MODEL", default_value = model::DEFAULT, value_name = "NAME|FILE")]
+    model: String,
+
+    #[command(flatten)]
+    compute: Compute,
+}
+
+impl Encode {
+    pub async fn run(self, output: &Output) -> Result<()> {
+        let (mut walk, bar, limits) = (walk(&self.paths)?, Bar::default(), self.compute.limits());
+        let decoder = Arc::new(Decoder::new(limits));
+        let encoder =
+            Encoder::start(Model::load(&self.model, &bar)?, decoder, self.compute.options(), &bar)?;
+
+        bar.start("Encoding", Some(walk.files.len() as u64), Unit::Items);
+        let encode = async |file: &Found| match read(file, limits.max_bytes).await? {
+            Some(image) => encoder.encode(image, Lane::Bulk).await.map(Some),
+            None => Ok(None),
+        };
+        let results = stream::iter(&walk.files).map(async |file| (file, encode(file).await));
+        let mut results = results.buffered(encoder.window());
+        let (mut good, mut named_failed) = (0, false);
+        while let Some((file, result)) = results.next().await {
+            bar.advance(1);
+            let path = path_to_id(&file.path);
+            match result {
+                Ok(None) => walk.skipped.add(Reason::NotAPicture),
+                Ok(Some(encoded)) => {
+                    good += 1;
+                    let json = json!({"path": path, "code": encoded.code.to_string(), "flat": encoded.flat});
+                    bar.around(|| {
+                        output.emit(json, || format!("{}  {}", encoded.code, printable(&path)))
+                    })?;
+                }
+                Err(error) => {
+                    named_failed |= file.named;
+                    bar.failure(output, &path, &error)?;
+                }
+            }
+        }
+        bar.finish();
+        if !walk.skipped.is_empty() {
+            eprintln!("Skipped: {}.", walk.skipped);
+        }
+        conclude(good, named_failed)
+    }
+}

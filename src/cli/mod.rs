@@ -1,0 +1,99 @@
+//! The command line: a file for each command, and a few for what they share.
+
+mod add;
+mod backup;
+mod collection;
+mod demo;
+mod encode;
+mod items;
+mod options;
+mod output;
+mod progress;
+mod search;
+mod serve;
+mod target;
+mod transfer;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use output::{Output, printable};
+
+use crate::domain::Result;
+
+/// Image search with learned binary codes and exact Hamming ranking
+#[derive(Parser)]
+#[command(version, max_term_width = 100, after_help = "Start with: lookalike demo")]
+struct Cli {
+    /// Print JSON Lines on standard output
+    #[arg(long, global = true, help_heading = "Output")]
+    json: bool,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Demo(demo::Demo),
+    Serve(serve::Serve),
+    Add(add::Add),
+    Search(search::Search),
+    Encode(encode::Encode),
+    Get(items::Get),
+    List(items::List),
+    SetAttributes(items::SetAttributes),
+    Delete(items::Delete),
+    /// Make, show and delete collections
+    #[command(subcommand, visible_alias = "collections")]
+    Collection(collection::CollectionCommand),
+    /// Give a collection a second name, which can be moved atomically
+    #[command(subcommand)]
+    Alias(collection::AliasCommand),
+    Import(transfer::Import),
+    Export(transfer::Export),
+    Backup(backup::Backup),
+    Restore(backup::Restore),
+    Verify(backup::Verify),
+}
+
+pub fn main() -> ExitCode {
+    let Cli { json, command } = Cli::parse();
+    let output = Output::new(json);
+    if !matches!(command, Command::Serve(_)) {
+        options::Logging::warnings().start();
+    }
+    let runtime = tokio::runtime::Runtime::new().map_err(Into::into);
+    match runtime.and_then(|runtime| runtime.block_on(command.run(&output))) {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has all that it wants, as `head` does.
+        Err(_) if output.is_closed() => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", printable(error.message()));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+impl Command {
+    async fn run(self, output: &Output) -> Result<()> {
+        match self {
+            Self::Demo(command) => command.run(output).await,
+            Self::Serve(command) => command.run().await,
+            Self::Add(command) => command.run(output).await,
+            Self::Search(command) => command.run(output).await,
+            Self::Encode(command) => command.run(output).await,
+            Self::Get(command) => command.run(output).await,
+            Self::List(command) => command.run(output).await,
+            Self::SetAttributes(command) => command.run(output).await,
+            Self::Delete(command) => command.run(output).await,
+            Self::Collection(command) => command.run(output).await,
+            Self::Alias(command) => command.run(output).await,
+            Self::Import(command) => command.run(output).await,
+            Self::Export(command) => command.run(output).await,
+            Self::Backup(command) => command.run(output).await,
+            Self::Restore(command) => command.run(output),
+            Self::Verify(command) => command.run(output),
+        }
+    }
+}

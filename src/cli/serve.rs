@@ -1,0 +1,117 @@
+//! `lookalike serve`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::Args;
+use itertools::Itertools;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+
+use super::options::{Compute, Data, Logging, Storage};
+use super::progress::Bar;
+use crate::domain::{Error, Result};
+use crate::engine::{Engine, Models};
+use crate::grpc::Server;
+use crate::model::{self, Model};
+use crate::store::{Store, Tuning};
+
+const NO_MODEL: &str = "none";
+
+/// Run the server
+#[derive(Args)]
+#[command(after_help = "Example:\n  lookalike serve --data ./index --listen 127.0.0.1:50051")]
+pub struct Serve {
+    #[command(flatten)]
+    data: Data,
+
+    /// The address for gRPC
+    #[arg(long, env = "LOOKALIKE_LISTEN", default_value = "127.0.0.1:50051", value_name = "ADDR")]
+    listen: String,
+
+    /// A built-in model or an .onnx file; repeat it for several. `none` serves codes only
+    /// [default: those that the collections were made with, or else dinov2-small]
+    #[arg(long, env = "LOOKALIKE_MODEL", value_delimiter = ',', value_name = "NAME|FILE|none")]
+    model: Vec<String>,
+
+    #[command(flatten)]
+    compute: Compute,
+
+    #[command(flatten)]
+    storage: Storage,
+
+    #[command(flatten)]
+    logging: Logging,
+}
+
+impl Serve {
+    pub async fn run(self) -> Result<()> {
+        self.logging.start();
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut stopped = std::pin::pin!(async {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+            tracing::info!("shutting down");
+        });
+
+        let setup = Setup {
+            folder: self.data.folder()?,
+            tuning: self.storage.tuning()?,
+            models: self.model,
+            compute: self.compute,
+        };
+        let server = Server::bind(&self.listen, &setup.compute.limits()).await?;
+        tokio::select! {
+            engine = setup.start(Bar::logged()) => {
+                server.ready(engine?).await;
+                stopped.await;
+            }
+            () = &mut stopped => {}
+        }
+        server.shut_down().await
+    }
+}
+
+/// What it takes to start a server's engine.
+pub struct Setup {
+    pub folder: PathBuf,
+    pub tuning: Tuning,
+    pub models: Vec<String>,
+    pub compute: Compute,
+}
+
+impl Setup {
+    pub async fn start(self, bar: Bar) -> Result<Arc<Engine>> {
+        // A thread of its own, since the runtime would wait for a blocking task at exit, and a
+        // signal must not wait for a download.
+        let (sender, opened) = oneshot::channel();
+        std::thread::spawn(move || sender.send(self.open(&bar)).is_ok());
+        let engine =
+            Arc::new(opened.await.map_err(|_| Error::internal("the server failed to start"))??);
+        engine.ensure_default().await?;
+        Ok(engine)
+    }
+
+    fn open(&self, bar: &Bar) -> Result<Engine> {
+        let store = Store::open(&self.folder, self.tuning)?;
+        let options = self.compute.options();
+        let models =
+            Models::start(self.read_models(&store, bar)?, options, self.compute.limits(), bar)?;
+        Engine::new(store, models, options.threads)
+    }
+
+    fn read_models(&self, store: &Store, bar: &Bar) -> Result<Vec<Model>> {
+        let snapshot = store.snapshot();
+        let used = snapshot.collections().filter_map(|collection| collection.model.as_ref());
+        let used: Vec<_> = used.unique_by(|model| &model.fingerprint).collect();
+        match self.models.as_slice() {
+            [] if used.is_empty() => Ok(vec![Models::read(store, model::DEFAULT, bar)?]),
+            [] => used.into_iter().map(|used| Models::read_used(store, used, bar)).collect(),
+            [only] if only == NO_MODEL => Ok(Vec::new()),
+            names if names.contains(&NO_MODEL.into()) => {
+                Err(Error::invalid("--model none cannot go with other models"))
+            }
+            names => names.iter().map(|name| Models::read(store, name, bar)).collect(),
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! The `lookalike` command.
+
+fn main() -> std::process::ExitCode {
+    lookalike::cli::main()
+}
