@@ -149,3 +149,42 @@ fn spend(room: &mut u64, bytes: u64) -> Result<()> {
     })?;
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+
+    use super::super::file::entry;
+    use super::super::onnx::ModelProto;
+    use super::*;
+
+    /// Imports a graph that adds a constant, four bytes of which it says are in `location`.
+    fn import_with_weights_in(location: &str) -> Result<Graph> {
+        let mut graph = Graph::new(Some([2, 2]));
+        let constant = graph.scalar(0.0);
+        let sum = graph.op("Add", &[&graph.pixels(), &constant]);
+        let mut file: ModelProto = parse(graph.finish(&[&sum]).into())?;
+        let tensor = &mut file.graph.as_mut().unwrap().initializer[0];
+        tensor.raw_data = None;
+        tensor.set_data_location(DataLocation::External);
+        tensor.external_data =
+            vec![entry("location", location), entry("offset", "2"), entry("length", "4")];
+
+        let root = tempfile::tempdir()?;
+        let path = root.path().join("model/graph.onnx");
+        fs::create_dir(root.path().join("model"))?;
+        fs::write(&path, file.encode_to_vec())?;
+        fs::write(path.with_file_name("weights"), "abcdefgh")?;
+        fs::write(root.path().join("private"), "abcdefgh")?;
+        Ok(Graph::import(&path, None)?.0)
+    }
+
+    #[test]
+    fn weights_are_read_from_the_models_own_folder_only() {
+        let graph = import_with_weights_in("weights").unwrap();
+        assert_eq!(graph.graph.initializer[0].raw_data(), b"cdef");
+        let refusal = |location| import_with_weights_in(location).err().unwrap().to_string();
+        assert!(refusal("../private").contains("outside the model's folder"));
+        assert!(refusal("missing").contains("it keeps weights in missing"));
+    }
+}
