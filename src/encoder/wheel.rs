@@ -113,9 +113,12 @@ impl Wheel {
         match wheel {
             Some(wheel) if output.status.success() => Ok(wheel?.path()),
             _ => Err(Error::unavailable(format!(
-                "pip could not download {package} {VERSION}:\n{}\nCheck the network and pip's \
+                "pip could not download {package} {VERSION} ({}). Check the network and pip's \
                  settings (PIP_INDEX_URL names a mirror)",
-                String::from_utf8_lossy(&output.stderr).trim()
+                String::from_utf8_lossy(&output.stderr)
+                    .split_whitespace()
+                    .collect::<Vec<_>>()
+                    .join(" ")
             ))),
         }
     }
