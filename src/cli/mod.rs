@@ -6,6 +6,7 @@ mod collection;
 mod demo;
 mod encode;
 mod items;
+mod model;
 mod options;
 mod output;
 mod progress;
@@ -50,6 +51,9 @@ enum Command {
     /// Give a collection a second name, which can be moved atomically
     #[command(subcommand)]
     Alias(collection::AliasCommand),
+    /// Import, export and describe models
+    #[command(subcommand)]
+    Model(model::ModelCommand),
     Import(transfer::Import),
     Export(transfer::Export),
     Backup(backup::Backup),
@@ -89,6 +93,7 @@ impl Command {
             Self::Delete(command) => command.run(output).await,
             Self::Collection(command) => command.run(output).await,
             Self::Alias(command) => command.run(output).await,
+            Self::Model(command) => command.run(output),
             Self::Import(command) => command.run(output).await,
             Self::Export(command) => command.run(output).await,
             Self::Backup(command) => command.run(output).await,

@@ -1,6 +1,7 @@
 //! Every integration test, in one binary so that it is linked once.
 
 mod encoder;
+mod model_commands;
 mod model_import;
 mod models;
 mod pictures;
