@@ -6,6 +6,8 @@ mod memory;
 mod reading;
 mod refusals;
 mod samples;
+#[cfg(target_os = "linux")]
+mod under_load;
 
 use lookalike::domain::Result;
 use lookalike::picture::{Decoder, Limits, Picture, Resize};
