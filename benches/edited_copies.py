@@ -7,6 +7,7 @@ A stock gRPC client that knows only the proto. Needs grpcio, grpcio-tools and pi
 """
 
 import argparse
+import math
 import random
 import sys
 import uuid
@@ -14,12 +15,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import grpc  # type: ignore[import-untyped]
 from edits import EDITS, jpeg
-from PIL import Image, ImageOps
+from PIL import Image, ImageChops, ImageOps, ImageStat
+
+import grpc  # type: ignore[import-untyped]
 
 PROTOS = Path(__file__).resolve().parent.parent / "proto"
 PHOTOS_A_MESSAGE = 8
+# In Flowers-17, a photo's nearest neighbour is either under 6 levels away or over 25.
+TWIN_LEVELS = 10
 
 sys.path.append(str(PROTOS))
 messages, services = grpc.protos_and_services("lookalike/v1/lookalike.proto")
@@ -37,20 +41,29 @@ def insert(search: Any, collection: str, photos: list[Path]) -> None:
             sys.exit(f"{failure.id}: {failure.error.message}")
 
 
+def are_twins(one: Path, other: Path) -> bool:
+    """Whether two files hold the same photo, judged by their pixels and not by any model."""
+    a, b = (
+        Image.open(p).convert("RGB").resize((32, 32), Image.Resampling.BOX) for p in (one, other)
+    )
+    return math.hypot(*ImageStat.Stat(ImageChops.difference(a, b)).rms) / math.sqrt(3) < TWIN_LEVELS
+
+
 def measure(search: Any, collection: str, originals: list[Path], chance: random.Random) -> None:
-    print("| Edit | Original first | In the first 10 | Mean distance of the first hit |")
+    print("| Edit | Same photo first | Same file first | Mean distance of the first hit |")
     print("|---|---|---|---|")
     for name, edit in EDITS.items():
-        first = listed = distance = 0
+        same_photo = same_file = distance = 0
         for photo in originals:
             copy = edit(ImageOps.exif_transpose(Image.open(photo)).convert("RGB"), chance)
-            request = messages.SearchRequest(collection=collection, image=jpeg(copy, 90), k=10)
+            request = messages.SearchRequest(collection=collection, image=jpeg(copy, 90), k=1)
             hits = search.Search(request).hits
-            first += hits[0].id == str(photo)
-            listed += any(hit.id == str(photo) for hit in hits)
+            same_photo += are_twins(Path(hits[0].id), photo)
+            same_file += hits[0].id == str(photo)
             distance += hits[0].distance
         count = len(originals)
-        print(f"| {name} | {first / count:.2f} | {listed / count:.2f} | {distance / count:.1f} |")
+        shares = f"{same_photo / count:.2f} | {same_file / count:.2f}"
+        print(f"| {name} | {shares} | {distance / count:.1f} |")
 
 
 def main() -> None:

@@ -33,7 +33,11 @@ def export_all(network: Any, folder: Path) -> list[Path]:
     channels_last = torch.nn.Sequential(torchvision.ops.Permute([0, 3, 1, 2]), network).eval()
     any_size = {"input_names": ["x"], "dynamic_axes": {"x": {0: "n", 2: "h", 3: "w"}}}
     exports: dict[str, tuple[Any, Any, dict[str, Any]]] = {
-        "external-weights": (network, planar, {"dynamic_shapes": ({0: "batch"},)}),
+        "external-weights": (
+            network,
+            planar,
+            {"dynamic_shapes": ({0: "batch"},), "optimize": False},
+        ),
         "batch-of-1-opset-11": (network, planar[:1], {"dynamo": False, "opset_version": 11}),
         "batch-of-3": (network, planar, {"dynamo": False}),
         "any-size": (network, planar, {"dynamo": False, **any_size}),
