@@ -3,7 +3,7 @@
 use ort::ep::cuda::ConvAlgorithmSearch;
 use ort::ep::{ArenaExtendStrategy, CUDA, ExecutionProviderDispatch};
 use ort::logging::LogLevel;
-use ort::session::builder::{BuilderResult, SessionBuilder};
+use ort::session::builder::SessionBuilder;
 use ort::value::TensorRef;
 
 use super::{Device, Options, runtime};
@@ -27,7 +27,7 @@ impl Session {
         let Options { device, threads } = options;
         let environment = runtime::environment(device, progress)?;
         let builder = ort::session::Session::builder(&environment)
-            .and_then(|builder| Ok(configure(builder, threads)?))
+            .and_then(|builder| configure(builder, threads))
             .map_err(|error| Error::internal(format!("cannot configure ONNX Runtime: {error}")))?;
         let no_cuda = |cause: String| {
             Error::precondition(format!(
@@ -121,14 +121,15 @@ pub(super) fn require_finite(outputs: &[f32]) -> Result<()> {
     ))
 }
 
-fn configure(builder: SessionBuilder, threads: usize) -> BuilderResult {
-    builder
+fn configure(builder: SessionBuilder, threads: usize) -> ort::Result<SessionBuilder> {
+    let builder = builder
         .with_intra_threads(threads.max(1))?
         .with_config_entry("session.intra_op.spin_duration_us", SPIN_MICROSECONDS)?
         // Between runs the cores belong to the scan.
         .with_config_entry("session.force_spinning_stop", "1")?
         // Every failure also comes back as an error, which its caller reports.
-        .with_log_level(LogLevel::Fatal)
+        .with_log_level(LogLevel::Fatal)?;
+    Ok(builder)
 }
 
 fn cuda(number: u16) -> ExecutionProviderDispatch {
