@@ -28,6 +28,10 @@ impl Data {
         })
     }
 
+    pub fn is_from_option(&self) -> bool {
+        self.data != std::env::var_os("LOOKALIKE_DATA").map(PathBuf::from)
+    }
+
     /// For commands that have no reason to make a store.
     pub fn existing_folder(&self) -> Result<PathBuf> {
         let folder = self.folder()?;

@@ -8,7 +8,7 @@ use clap::Args;
 use super::options::{Compute, Data};
 use super::progress::Bar;
 use crate::client::Client;
-use crate::domain::{Name, Result};
+use crate::domain::{Error, Name, Result};
 use crate::engine::{Engine, Models};
 use crate::grpc;
 use crate::model::{self, Model};
@@ -56,7 +56,17 @@ pub enum Missing {
 
 impl Target {
     pub fn is_remote(&self) -> bool {
-        self.server.is_some()
+        matches!(self.server(), Ok(Some(_)))
+    }
+
+    /// Where both a server and a folder are named, an option overrules a variable.
+    fn server(&self) -> Result<Option<&str>> {
+        let from_variable = std::env::var("LOOKALIKE_SERVER").ok() == self.server;
+        match (self.data.is_from_option(), from_variable) {
+            (true, true) => Ok(None),
+            (true, false) => Err(Error::invalid("give --data or --server, not both")),
+            (false, _) => Ok(self.server.as_deref()),
+        }
     }
 
     /// For commands that encode nothing, and so load no model.
@@ -91,7 +101,7 @@ impl Target {
         compute: &Compute,
         model: impl FnOnce(&Store, &Bar) -> Result<Option<Model>>,
     ) -> Result<Client> {
-        if let Some(url) = &self.server {
+        if let Some(url) = self.server()? {
             return Client::connect(url).await;
         }
         let folder = match missing {

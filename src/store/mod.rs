@@ -17,7 +17,7 @@ mod recovery;
 mod segment;
 mod snapshot;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod writer;
 
 use std::io::Write;
