@@ -1,5 +1,7 @@
 //! Every integration test, in one binary so that it is linked once.
 
+mod api;
+mod commands;
 mod encoder;
 mod model_commands;
 mod model_import;

@@ -1,3 +1,5 @@
 //! What the tests share.
 
 pub mod model;
+pub mod process;
+pub mod requests;

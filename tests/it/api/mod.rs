@@ -1,0 +1,19 @@
+//! The real server, through a client with stock limits.
+
+mod collections;
+mod durability;
+mod items;
+mod pictures;
+mod search;
+
+use lookalike::client::Client;
+
+use crate::support::process::{Home, Server};
+use crate::support::requests::create;
+
+/// A server whose collection `default` takes 64-bit codes.
+async fn codes_only(home: &Home) -> (Server, Client) {
+    let (server, client) = home.serve("--model none").await;
+    create(&client, "").await.unwrap();
+    (server, client)
+}
