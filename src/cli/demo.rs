@@ -14,11 +14,9 @@ use super::serve::Setup;
 use crate::client::Client;
 use crate::domain::{Error, Result};
 use crate::files::{Found, path_to_id};
-use crate::grpc::Server;
 use crate::model;
 use crate::picture::sketch::{self, Edit};
 use crate::picture::{Decoder, Resize};
-use crate::store::Tuning;
 use crate::wire::v1::SearchRequest;
 use crate::wire::v1::search_request::Query;
 
@@ -52,11 +50,8 @@ impl Demo {
         walk.files = walk.files.into_iter().step_by(step).collect();
 
         let limits = self.compute.limits();
-        let server = Server::bind("127.0.0.1:0", &limits).await?;
-        let (folder, tuning) = (scratch.path().join("store"), Tuning::default());
-        let setup = Setup { folder, tuning, models: vec![self.model], compute: self.compute };
-        server.ready(setup.start(Bar::default()).await?).await;
-        let client = Client::connect(&server.address().to_string()).await?;
+        let (server, client) =
+            Setup::serve_privately(scratch.path().join("store"), self.model, self.compute).await?;
         let collection = client.collection("").await?;
         output.say(format_args!(
             "A server is running at {}, with the model {} ({} bits a picture).",

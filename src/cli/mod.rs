@@ -2,6 +2,7 @@
 
 mod add;
 mod backup;
+mod bench;
 mod collection;
 mod demo;
 mod encode;
@@ -59,6 +60,7 @@ enum Command {
     Backup(backup::Backup),
     Restore(backup::Restore),
     Verify(backup::Verify),
+    Bench(bench::Bench),
 }
 
 pub fn main() -> ExitCode {
@@ -98,6 +100,7 @@ impl Command {
             Self::Export(command) => command.run(output).await,
             Self::Backup(command) => command.run(output).await,
             Self::Restore(command) => command.run(output),
+            Self::Bench(command) => command.run(output).await,
             Self::Verify(command) => command.run(output),
         }
     }

@@ -10,13 +10,14 @@ use tokio::sync::oneshot;
 
 use super::options::{Compute, Data, Logging, Storage};
 use super::progress::Bar;
+use crate::client::Client;
 use crate::domain::{Error, Result};
 use crate::engine::{Engine, Models};
 use crate::grpc::Server;
 use crate::model::{self, Model};
 use crate::store::{Store, Tuning};
 
-const NO_MODEL: &str = "none";
+pub const NO_MODEL: &str = "none";
 
 /// Run the server
 #[derive(Args)]
@@ -74,14 +75,27 @@ impl Serve {
 
 /// What it takes to start a server's engine.
 pub struct Setup {
-    pub folder: PathBuf,
-    pub tuning: Tuning,
-    pub models: Vec<String>,
-    pub compute: Compute,
+    folder: PathBuf,
+    tuning: Tuning,
+    models: Vec<String>,
+    compute: Compute,
 }
 
 impl Setup {
-    pub async fn start(self, bar: Bar) -> Result<Arc<Engine>> {
+    /// A server on a free loopback port, and a client of it.
+    pub async fn serve_privately(
+        folder: PathBuf,
+        model: String,
+        compute: Compute,
+    ) -> Result<(Server, Client)> {
+        let server = Server::bind("127.0.0.1:0", &compute.limits()).await?;
+        let setup = Self { folder, tuning: Tuning::default(), models: vec![model], compute };
+        server.ready(setup.start(Bar::default()).await?).await;
+        let client = Client::connect(&server.address().to_string()).await?;
+        Ok((server, client))
+    }
+
+    async fn start(self, bar: Bar) -> Result<Arc<Engine>> {
         // A thread of its own, since the runtime would wait for a blocking task at exit, and a
         // signal must not wait for a download.
         let (sender, opened) = oneshot::channel();

@@ -2,8 +2,8 @@
 //! still planes, and unpack only the rows that pass.
 //!
 //! The arithmetic is the same for one query and for many, but the order of the loops is not. One
-//! query is limited by memory, so it *streams* long runs of a few planes, which the hardware
-//! prefetches. Many are limited by arithmetic, so they share one *tile* copied into the cache.
+//! query is limited by memory, so it *streams* long runs of a few planes, and leaves a run
+//! once no row in it can pass. Many are limited by arithmetic, so they share one *tile* copied into the cache.
 
 #![allow(unsafe_code)]
 
@@ -19,8 +19,11 @@ use super::vector::{InstructionSet, Job, Vector};
 /// The tiles streamed at a time.
 const RUN: usize = 128;
 
+/// How many tiles ahead a stream prefetches.
+const AHEAD: usize = 8;
+
 /// From this many queries on, copying each tile once beats streaming for each query.
-const SHARED_FROM: usize = 4;
+const SHARED_FROM: usize = 3;
 
 static ZEROS: [Line; RUN] = [Line::ZERO; RUN];
 
@@ -60,21 +63,21 @@ impl<'a> Probe<'a> {
     /// Offers the rows that pass among those of the planes' `index`-th vector.
     #[inline(always)]
     fn judge<V: Vector, const BITS: usize>(&mut self, total: [V; BITS], index: usize, rows: usize) {
-        let mut passing = passes(&total, &self.bar);
+        let mut lanes = passing(&total, &self.bar);
         if let Some(mask) = self.mask {
-            passing = passing.and(cast_slice(mask)[index]);
+            lanes = lanes.and(cast_slice(mask)[index]);
         }
-        if passing.is_zero() {
+        if lanes.is_zero() {
             return;
         }
         let Some(bound) = self.collector.bound_in(index / V::PER_LINE) else { return };
         if bound < self.bar.distance {
-            passing = passing.and(passes(&total, &self.pattern.bar(bound)));
+            lanes = lanes.and(passing(&total, &self.pattern.bar(bound)));
         }
-        if !passing.is_zero() {
+        if !lanes.is_zero() {
             // Copies, so that the totals themselves can stay in registers.
-            let (passing, total) = ([passing], total);
-            self.unpack(cast_slice(&passing), cast_slice(&total), index * V::WORDS, rows);
+            let (lanes, total) = ([lanes], total);
+            self.unpack(cast_slice(&lanes), cast_slice(&total), index * V::WORDS, rows);
         }
         if self.collector.bound() < self.bar.distance {
             self.bar = self.pattern.bar(self.collector.bound());
@@ -155,19 +158,37 @@ impl Scan<'_, '_> {
         let zero_counts: [&[V]; BITS] = std::array::from_fn(|bit| run(planes.width().bits() + bit));
         let totals = reserve::<V>(self.scratch, tiles.len() * BITS).as_chunks_mut::<BITS>().0;
 
-        let passes = probe.pattern.passes();
+        let (passes, ahead) = (probe.pattern.passes(), length.min(AHEAD * V::PER_LINE));
         for (number, pass) in passes.iter().enumerate() {
+            let is_last = number + 1 == passes.len();
             let runs = pass.map(|plane| run(plane.into()));
+            let next_runs = passes.get(number + 1).unwrap_or(pass).map(|plane| run(plane.into()));
+            let so_far = probe.pattern.bar_after(number + 1, probe.bar.distance);
+            let mut hopeful = so_far.is_none();
+
             for (index, saved) in totals[..length].iter_mut().enumerate() {
+                if index % V::PER_LINE == 0 {
+                    let (runs, at) = match (index + ahead).checked_sub(length) {
+                        None => (&runs, index + ahead),
+                        Some(past) => (&next_runs, past),
+                    };
+                    runs.iter().for_each(|run| V::prefetch(run.as_ptr().wrapping_add(at)));
+                }
                 // SAFETY: every run is `length` long, and `index` is less.
                 let at = |run: &[V]| unsafe { *run.get_unchecked(index) };
                 let mut total = if number == 0 { gather(&zero_counts, at) } else { *saved };
                 add(&mut total, gather(&runs, at));
-                if number + 1 < passes.len() {
-                    *saved = total;
-                } else {
+                if is_last {
                     probe.judge(total, tiles.start * V::PER_LINE + index, planes.rows());
+                    continue;
                 }
+                *saved = total;
+                if let (false, Some(bar)) = (hopeful, &so_far) {
+                    hopeful = !passing(&total, bar).is_zero();
+                }
+            }
+            if !hopeful {
+                return;
             }
         }
     }
@@ -178,14 +199,16 @@ impl Scan<'_, '_> {
         let copy = reserve::<Line>(self.scratch, planes.count() + TOTAL_BITS);
         copy[planes.count()..].fill(Line::ZERO);
         let prefetches = planes.count().div_ceil(self.probes.len());
+        // In tiles: far enough ahead to hide the wait for memory, and still in the L1 cache.
+        let lead = (512 / planes.count()).clamp(1, 4);
 
         for tile in self.tiles.clone() {
             copy.iter_mut().zip(planes.tile(tile)).for_each(|(to, from)| *to = *from);
             let vectors: &[V] = cast_slice(copy);
             // No hardware prefetcher follows so many planes, so each query asks for a few lines.
-            let mut ahead = planes.tile((tile + 1).min(self.tiles.end - 1));
+            let mut ahead = planes.tile((tile + lead).min(self.tiles.end - 1));
             for probe in self.probes.iter_mut() {
-                ahead.by_ref().take(prefetches).for_each(V::prefetch);
+                ahead.by_ref().take(prefetches).for_each(|line| V::prefetch(line));
                 for part in 0..V::PER_LINE {
                     // SAFETY: `scan` checked that the pattern has the planes' width, so no plane
                     // that it or the zero count names is past the lines reserved above.
@@ -251,7 +274,7 @@ fn add<V: Vector, const BITS: usize>(total: &mut [V; BITS], planes: [V; PASS]) {
 }
 
 #[inline(always)]
-fn passes<V: Vector, const BITS: usize>(total: &[V; BITS], bar: &Bar) -> V {
+fn passing<V: Vector, const BITS: usize>(total: &[V; BITS], bar: &Bar) -> V {
     let mut carry = V::splat(u64::MAX);
     for (&bit, &complement) in total.iter().zip(&bar.complement) {
         carry = V::majority(bit, V::splat(complement), carry);

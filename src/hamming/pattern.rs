@@ -22,6 +22,8 @@ pub struct Pattern {
     /// Plane numbers, padded with the number after the last plane's, which stands for zeros.
     passes: Vec<[u16; PASS]>,
     over_ones: bool,
+    /// The number of planes, without the padding.
+    chosen: u32,
     /// The total of a code at distance zero.
     origin: u32,
 }
@@ -40,7 +42,7 @@ impl Pattern {
         for (slot, plane) in passes.as_flattened_mut().iter_mut().zip(planes) {
             *slot = plane as u16;
         }
-        Self { width, passes, over_ones, origin }
+        Self { width, passes, over_ones, chosen, origin }
     }
 
     pub(super) fn width(&self) -> Width {
@@ -53,6 +55,17 @@ impl Pattern {
 
     pub(super) fn distance(&self, total: u32) -> u32 {
         total.abs_diff(self.origin)
+    }
+
+    /// A test that, after some of the passes, every code within `distance` still meets. `None`
+    /// where it would be met by too many others to be worth making.
+    pub(super) fn bar_after(&self, passes: usize, distance: u32) -> Option<Bar> {
+        // Totals only grow, by at most two for each plane that is left.
+        let left = self.chosen.saturating_sub((passes * PASS) as u32);
+        let slack = if self.over_ones { 2 * left } else { 0 };
+        // An unrelated code differs in half its bits, and each plane left hides one of them.
+        let usual = (self.width.bits() as u32 / 2).saturating_sub(left);
+        (left > 0 && distance < usual).then(|| self.bar(distance + slack))
     }
 
     /// The test on totals that passes exactly the codes within `distance`.

@@ -102,9 +102,9 @@ pub(super) trait Vector: Pod {
         a.and(b).xor(a.xor(b).and(c))
     }
 
-    /// Asks for a line to be brought near, where the instruction set can.
+    /// Asks for a line to be brought near, where the instruction set can. Any address is safe.
     #[inline(always)]
-    fn prefetch(_: &Line) {}
+    fn prefetch(_: *const impl Pod) {}
 }
 
 impl Vector for u64 {
@@ -162,7 +162,7 @@ macro_rules! vector {
 mod x86 {
     use std::arch::x86_64::*;
 
-    use super::{Job, Line, Vector};
+    use super::{Job, Pod, Vector};
 
     vector! {
         Avx512(__m512i), run_avx512, "avx512f",
@@ -176,7 +176,7 @@ mod x86 {
         fn majority(a: Self, b: Self, c: Self) -> Self {
             Self(_mm512_ternarylogic_epi64::<0xe8>(a.0, b.0, c.0))
         }
-        fn prefetch(line: &Line) { _mm_prefetch::<_MM_HINT_T1>(line.0.as_ptr().cast()) }
+        fn prefetch(at: *const impl Pod) { _mm_prefetch::<_MM_HINT_T0>(at.cast()) }
     }
 
     vector! {
@@ -185,7 +185,7 @@ mod x86 {
         fn and(self, other: Self) -> Self { Self(_mm256_and_si256(self.0, other.0)) }
         fn xor(self, other: Self) -> Self { Self(_mm256_xor_si256(self.0, other.0)) }
         fn is_zero(self) -> bool { _mm256_testz_si256(self.0, self.0) != 0 }
-        fn prefetch(line: &Line) { _mm_prefetch::<_MM_HINT_T1>(line.0.as_ptr().cast()) }
+        fn prefetch(at: *const impl Pod) { _mm_prefetch::<_MM_HINT_T0>(at.cast()) }
     }
 }
 

@@ -101,3 +101,12 @@ fn the_store_and_the_backup_of_every_format_still_open_whole() {
         assert_eq!(run("collection list").len(), 3);
     }
 }
+
+#[test]
+fn bench_reports_every_kind_of_work() {
+    let lines = Home::with_model().json("bench --items 3k --bits 12 --model tiny.onnx");
+    assert!(
+        lines.len() == 7 && lines.iter().all(|line| line["per_second"].as_f64() > Some(0.0)),
+        "{lines:?}"
+    );
+}
