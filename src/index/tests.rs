@@ -27,7 +27,7 @@ fn has(values: &BTreeMap<String, Value>, test: fn(&str) -> bool) -> bool {
 }
 
 /// Narrow and broad filters, each with what it means.
-const FILTERS: [(&str, Test); 14] = [
+const FILTERS: [(&str, Test); 15] = [
     ("", |_| true),
     ("n = 7", |v| n(v) == 7.0),
     ("n < -480", |v| n(v) < -480.0),
@@ -35,6 +35,7 @@ const FILTERS: [(&str, Test); 14] = [
     ("n > -3 AND n <= 3", |v| n(v) > -3.0 && n(v) <= 3.0),
     ("n != 0 AND n > 1000", |_| false),
     ("n = (1 OR 2 OR 499) OR n < -498", |v| [1.0, 2.0, 499.0, -499.0, -500.0].contains(&n(v))),
+    ("n = (1 OR 3 OR 4 OR 9) AND n > 1 AND n <= 4", |v| [3.0, 4.0].contains(&n(v))),
     ("NOT n:*", |v| !v.contains_key("n")),
     ("t:b", |v| has(v, |t| t == "b")),
     ("t >= b AND t < bb", |v| has(v, |t| t >= "b") && has(v, |t| t < "bb")),

@@ -5,6 +5,7 @@
 //! always be told beforehand, so a selection tests until that has cost as much as listing would,
 //! and then lists.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicIsize, Ordering};
@@ -71,21 +72,18 @@ enum Predicate {
 
 impl Predicate {
     fn new(segment: &Segment, filter: &Filter) -> Self {
-        let each = |filters: &[Filter]| -> Vec<_> {
-            filters.iter().map(|filter| Self::new(segment, filter)).collect()
-        };
         match filter {
             Filter::Field(condition) => Self::terms(ranges(segment, condition)),
             Filter::Not(inner) => Self::Not(Box::new(Self::new(segment, inner))),
             Filter::All(filters) => {
-                let mut parts = each(filters);
+                let mut parts = Self::joined(segment, filters);
                 parts.sort_by_cached_key(|part| part.at_most(segment));
                 Self::All(parts)
             }
             Filter::Any(filters) => {
                 let (mut ranges, mut parts) = (Vec::new(), Vec::new());
-                for part in each(filters) {
-                    match part {
+                for filter in filters {
+                    match Self::new(segment, filter) {
                         Self::Terms(more) => ranges.extend(more),
                         other => parts.push(other),
                     }
@@ -94,6 +92,25 @@ impl Predicate {
                 Self::Any(parts)
             }
         }
+    }
+
+    /// The parts of a conjunction. Conditions on an attribute that has one value an item become
+    /// one part, so that `n >= 5 AND n < 6` is a narrow range and not two broad ones.
+    fn joined(segment: &Segment, filters: &[Filter]) -> Vec<Self> {
+        let (mut parts, mut by_field) = (Vec::new(), BTreeMap::<&str, Vec<Range<u32>>>::new());
+        for filter in filters {
+            match (filter, Self::new(segment, filter)) {
+                (Filter::Field(condition), Self::Terms(ranges))
+                    if !has_lists(segment, &condition.field) =>
+                {
+                    let so_far = by_field.entry(&condition.field).or_insert_with(|| ranges.clone());
+                    *so_far = overlaps(so_far, &ranges);
+                }
+                (_, part) => parts.push(part),
+            }
+        }
+        parts.extend(by_field.into_values().map(Self::Terms));
+        parts
     }
 
     fn terms(mut ranges: Vec<Range<u32>>) -> Self {
@@ -172,6 +189,24 @@ impl Predicate {
             }
         }
     }
+}
+
+fn has_lists(segment: &Segment, field: &str) -> bool {
+    let [start, end] = term::around_elements(field).map(|key| segment.terms().below(&key));
+    start < end
+}
+
+/// What two sorted lists of ranges have in common.
+fn overlaps(ours: &[Range<u32>], theirs: &[Range<u32>]) -> Vec<Range<u32>> {
+    let within = |range: &Range<u32>| {
+        let (start, end) = (range.start, range.end);
+        let later = &theirs[theirs.partition_point(|other| other.end <= start)..];
+        later
+            .iter()
+            .take_while(move |other| other.start < end)
+            .map(move |other| other.start.max(start)..other.end.min(end))
+    };
+    ours.iter().flat_map(within).collect()
 }
 
 /// The segment's terms that meet a condition.

@@ -62,6 +62,11 @@ pub(super) fn around_kind(name: &str, like: &[u8]) -> [Vec<u8>; 2] {
     [term(name, kind, &[]), term(name, kind + 1, &[])]
 }
 
+/// Keys below and above every element of a list with this name.
+pub(super) fn around_elements(name: &str) -> [Vec<u8>; 2] {
+    around_kind(name, &term(name, ELEMENT, &[]))
+}
+
 /// Keys below and above every term with this name.
 pub(super) fn around_name(name: &str) -> [Vec<u8>; 2] {
     [term(name, 0, &[]), term(name, u8::MAX, &[])]
