@@ -66,7 +66,7 @@ def main() -> None:
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     with tempfile.TemporaryDirectory() as data:
-        command = [program, "serve", "--data", data, "--listen", address, *options]
+        command = [program, "serve", "--data", data, "--listen", address, "--http=off", *options]
         environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "LOOKALIKE_HTTP": "off"}
         with subprocess.Popen(command, env=environment) as server:
             try:

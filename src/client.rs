@@ -1,13 +1,14 @@
 //! A client of `lookalike.v1`, over the network or in the same process.
 
-use std::error::Error as _;
 use std::time::Duration;
 
 use futures::{Stream, TryStreamExt, stream};
+use http::HeaderValue;
+use http::header::AUTHORIZATION;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::service::Routes;
-use tonic::transport::Endpoint;
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
 
@@ -18,6 +19,40 @@ use crate::wire::v1::*;
 
 pub type Transport = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>;
 
+/// What a client shows to a server, and whom it trusts. Certificates and their keys are PEM.
+#[derive(Clone, Default)]
+pub struct Credentials {
+    pub key: Option<String>,
+    /// Without one, the system's authorities are trusted.
+    pub authority: Option<Vec<u8>>,
+    /// A certificate and its key.
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+impl Credentials {
+    fn tls(&self, https: bool) -> Result<Option<ClientTlsConfig>> {
+        if !https {
+            let wanted = self.authority.is_some() || self.identity.is_some();
+            return if wanted {
+                Err(Error::invalid("certificates need a URL that starts with https://"))
+            } else {
+                Ok(None)
+            };
+        }
+        let tls = match &self.authority {
+            Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
+            None => ClientTlsConfig::new().with_native_roots(),
+        };
+        Ok(Some(self.identity.iter().fold(tls, |tls, (certificate, key)| {
+            tls.identity(Identity::from_pem(certificate, key))
+        })))
+    }
+}
+
+fn root_cause(error: &dyn std::error::Error) -> String {
+    std::iter::successors(Some(error), |&cause| cause.source()).last().unwrap_or(error).to_string()
+}
+
 /// Clones share one connection.
 #[derive(Clone)]
 pub struct Client(Transport);
@@ -25,19 +60,43 @@ pub struct Client(Transport);
 impl Client {
     /// Connects to `http://host:port`, or to `host:port`.
     pub async fn connect(url: &str) -> Result<Self> {
+        Self::connect_with(url, Credentials::default()).await
+    }
+
+    /// The same, or with TLS to `https://host:port`.
+    pub async fn connect_with(url: &str, credentials: Credentials) -> Result<Self> {
         let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
-        let endpoint = Endpoint::from_shared(url.clone()).map_err(|_| {
+        let unreachable = |error: tonic::transport::Error| {
+            Error::unavailable(format!(
+                "cannot reach {url}: {}; is `lookalike serve` running there?",
+                root_cause(&error)
+            ))
+        };
+        let mut endpoint = Endpoint::from_shared(url.clone()).map_err(|_| {
             Error::invalid(format!("{url:?} is not a URL such as http://127.0.0.1:50051"))
         })?;
-        let channel =
-            endpoint.connect_timeout(Duration::from_secs(10)).connect().await.map_err(|error| {
-                let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();
-                let cause = cause.map_or(error.to_string(), ToString::to_string);
-                Error::unavailable(format!(
-                    "cannot reach {url}: {cause}; is `lookalike serve` running there?"
-                ))
+        if let Some(tls) = credentials.tls(endpoint.uri().scheme_str() == Some("https"))? {
+            endpoint = endpoint.tls_config(tls).map_err(|error| {
+                Error::invalid(format!("cannot set up TLS: {}", root_cause(&error)))
             })?;
-        Ok(Self(Transport::new(channel.map_err(|error| Status::from_error(error.into())))))
+        }
+        let channel = endpoint
+            .connect_timeout(Duration::from_secs(10))
+            .connect()
+            .await
+            .map_err(unreachable)?;
+
+        let bearer =
+            credentials.key.map(|key| HeaderValue::try_from(format!("Bearer {key}"))).transpose();
+        let mut bearer = bearer.map_err(|_| Error::invalid("a key is printable ASCII"))?;
+        bearer.iter_mut().for_each(|value| value.set_sensitive(true));
+        let signed = channel.map_request(move |mut request: http::Request<Body>| {
+            request.headers_mut().extend(bearer.clone().map(|value| (AUTHORIZATION, value)));
+            request
+        });
+        Ok(Self(Transport::new(signed.map_err(move |error| {
+            Status::unavailable(format!("the connection to {url} failed: {}", root_cause(&error)))
+        }))))
     }
 
     /// Calls services directly, with no socket in between.

@@ -1,6 +1,6 @@
 //! Image search with learned binary codes and exact Hamming ranking.
 //!
-//! `ARCHITECTURE.md` is the tour. A module imports only from those listed above it.
+//! `ARCHITECTURE.md` is the tour, and says which module may import which.
 
 pub mod cli;
 pub mod client;
@@ -12,8 +12,10 @@ pub mod files;
 pub mod grpc;
 pub mod hamming;
 pub mod index;
+pub mod metrics;
 pub mod model;
 pub mod picture;
+pub mod server;
 pub mod store;
 pub mod table;
 pub mod wire;

@@ -60,7 +60,7 @@ class Server:
         options = [f"--model={model}" for model in models or ["none"]]
         started = time.perf_counter()
         self.process = subprocess.Popen(
-            [BINARY, "serve", f"--data={data}", "--listen=127.0.0.1:0", *options],
+            [BINARY, "serve", f"--data={data}", "--listen=127.0.0.1:0", "--http=off", *options],
             stderr=subprocess.PIPE,
         )
         assert self.process.stderr
@@ -93,7 +93,9 @@ class Server:
 
     def insert(self, requests: Iterable[bytes]) -> int:
         """Streams serialised requests in, and returns once all are durable."""
-        call = self.channel.stream_stream(
+        # A connection of its own, as another program's would be.
+        channel = grpc.insecure_channel(self.address, [("grpc.use_local_subchannel_pool", 1)])
+        call = channel.stream_stream(
             "/lookalike.v1.ImageSearch/Insert",
             response_deserializer=messages.InsertResponse.FromString,
         )

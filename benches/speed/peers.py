@@ -110,7 +110,7 @@ def postgres() -> Iterator[Any]:
             f"-k {folder} -c listen_addresses= -c shared_buffers=4GB -c max_wal_size=16GB "
             f"-c wal_level=minimal -c max_wal_senders=0 -c max_parallel_workers_per_gather={THREADS}"
         )
-        run(initdb, "-D", "data", "-U", "bench")
+        run(initdb, "-D", "data", "-U", "bench", "--auth=trust")
         run("pg_ctl", "-D", "data", "-o", settings, "-l", "log", "-w", "start")
         try:
             with psycopg.connect(

@@ -73,14 +73,19 @@ def random(server: Server, items: int) -> Iterator[Row]:
             row.add("Lookalike", [timed(lambda: server.insert(requests))])
             row.add("pgvector", [timed(lambda: peers.pgvector_copy(db, bits, rows))])
             yield row
+            in_database = race(
+                "pgvector", [lone(server, queries), peers.pgvector_nearest(db, single, 10)], 5
+            )
 
-            flat = peers.Faiss(codes)
-            contenders = [lone(server, queries), flat.nearest(single, 10), flat.sharded(single, 10)]
-            contenders += [
-                peers.usearch_nearest(codes, single, 10, most=10),
-                peers.pgvector_nearest(db, single, 10),
-            ]
-            yield race(f"Lone query, {label}", contenders, QUERIES)
+        flat = peers.Faiss(codes)
+        contenders = [lone(server, queries), flat.nearest(single, 10), flat.sharded(single, 10)]
+        row = race(
+            f"Lone query, {label}",
+            [*contenders, peers.usearch_nearest(codes, single, 10, most=5)],
+            QUERIES,
+        )
+        row.times["pgvector"] = in_database.times["pgvector"]
+        yield row
         yield from batches(server, label, flat, queries)
         large = [lone(server, queries, k=1000), flat.nearest(single, 1000)]
         yield race(f"k = 1,000, {label}", large, QUERIES // 2)

@@ -112,7 +112,7 @@ impl Bench {
             repeat(4 * threads, 1, encode).await?.report("Encode, many clients", output)?;
         }
         drop(client);
-        server.shut_down().await
+        server.shut_down(Duration::ZERO).await
     }
 }
 

@@ -1,7 +1,7 @@
 //! `lookalike demo`.
 
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use clap::Args;
 use serde_json::json;
@@ -9,7 +9,6 @@ use serde_json::json;
 use super::add::{Adding, conclude, walk};
 use super::options::Compute;
 use super::output::{Output, printable};
-use super::progress::Bar;
 use super::serve::Setup;
 use crate::client::Client;
 use crate::domain::{Error, Result};
@@ -87,7 +86,7 @@ impl Demo {
              Next: `lookalike add FOLDER`, then `lookalike search PICTURE`; or `lookalike serve`."
         ))?;
         drop(client);
-        server.shut_down().await
+        server.shut_down(Duration::ZERO).await
     }
 }
 

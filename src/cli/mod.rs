@@ -5,9 +5,12 @@ mod backup;
 mod bench;
 mod collection;
 mod demo;
+mod doctor;
 mod encode;
 mod items;
+mod logging;
 mod model;
+mod network;
 mod options;
 mod output;
 mod progress;
@@ -60,15 +63,13 @@ enum Command {
     Backup(backup::Backup),
     Restore(backup::Restore),
     Verify(backup::Verify),
+    Doctor(doctor::Doctor),
     Bench(bench::Bench),
 }
 
 pub fn main() -> ExitCode {
     let Cli { json, command } = Cli::parse();
     let output = Output::new(json);
-    if !matches!(command, Command::Serve(_)) {
-        options::Logging::warnings().start();
-    }
     let runtime = tokio::runtime::Runtime::new().map_err(Into::into);
     match runtime.and_then(|runtime| runtime.block_on(command.run(&output))) {
         Ok(()) => ExitCode::SUCCESS,
@@ -83,6 +84,9 @@ pub fn main() -> ExitCode {
 
 impl Command {
     async fn run(self, output: &Output) -> Result<()> {
+        if !matches!(self, Self::Serve(_)) {
+            logging::Logging::start_for_command()?;
+        }
         match self {
             Self::Demo(command) => command.run(output).await,
             Self::Serve(command) => command.run().await,
@@ -101,6 +105,7 @@ impl Command {
             Self::Backup(command) => command.run(output).await,
             Self::Restore(command) => command.run(output),
             Self::Bench(command) => command.run(output).await,
+            Self::Doctor(command) => command.run(output).await,
             Self::Verify(command) => command.run(output),
         }
     }

@@ -1,11 +1,9 @@
 //! The options that several commands share. Each that configures the server has a variable too.
 
-use std::io::IsTerminal;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use clap::{Args, ValueEnum};
-use tracing_subscriber::EnvFilter;
+use clap::Args;
 
 use crate::domain::{Error, Result};
 use crate::encoder::{self, Device};
@@ -116,43 +114,6 @@ impl Storage {
             segment_bytes: checked(self.segment_bytes, default.segment_bytes)?,
             ..default
         })
-    }
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Logging")]
-pub struct Logging {
-    /// What to log: a level such as debug, or a tracing filter
-    #[arg(long, env = "LOOKALIKE_LOG", default_value = "info", value_name = "FILTER")]
-    log: String,
-
-    /// [default: text on a terminal, and otherwise json]
-    #[arg(long, env = "LOOKALIKE_LOG_FORMAT", value_name = "FORMAT")]
-    log_format: Option<LogFormat>,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
-}
-
-impl Logging {
-    /// For every command but `serve`.
-    pub fn warnings() -> Self {
-        let log = std::env::var("LOOKALIKE_LOG").unwrap_or("warn".into());
-        Self { log, log_format: Some(LogFormat::Text) }
-    }
-
-    pub fn start(&self) {
-        let terminal = std::io::stderr().is_terminal();
-        let filter = EnvFilter::new(format!("ort=warn,h2=info,{}", self.log));
-        let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-        if self.log_format.map_or(terminal, |format| format == LogFormat::Text) {
-            logger.with_ansi(terminal).with_target(false).init();
-        } else {
-            logger.json().flatten_event(true).init();
-        }
     }
 }
 

@@ -8,13 +8,15 @@ use itertools::Itertools;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-use super::options::{Compute, Data, Logging, Storage};
+use super::logging::Logging;
+use super::network::Network;
+use super::options::{Compute, Data, Storage};
 use super::progress::Bar;
-use crate::client::Client;
+use crate::client::{Client, Credentials};
 use crate::domain::{Error, Result};
 use crate::engine::{Engine, Models};
-use crate::grpc::Server;
 use crate::model::{self, Model};
+use crate::server::{Config, Keys, Server};
 use crate::store::{Store, Tuning};
 
 pub const NO_MODEL: &str = "none";
@@ -26,14 +28,13 @@ pub struct Serve {
     #[command(flatten)]
     data: Data,
 
-    /// The address for gRPC
-    #[arg(long, env = "LOOKALIKE_LISTEN", default_value = "127.0.0.1:50051", value_name = "ADDR")]
-    listen: String,
-
     /// A built-in model or an .onnx file; repeat it for several. `none` serves codes only
     /// [default: those that the collections were made with, or else dinov2-small]
     #[arg(long, env = "LOOKALIKE_MODEL", value_delimiter = ',', value_name = "NAME|FILE|none")]
     model: Vec<String>,
+
+    #[command(flatten)]
+    network: Network,
 
     #[command(flatten)]
     compute: Compute,
@@ -47,7 +48,7 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(self) -> Result<()> {
-        self.logging.start();
+        let traces = self.logging.start()?;
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let mut stopped = std::pin::pin!(async {
@@ -61,7 +62,8 @@ impl Serve {
             models: self.model,
             compute: self.compute,
         };
-        let server = Server::bind(&self.listen, &setup.compute.limits()).await?;
+        let delay = self.network.shutdown_delay();
+        let server = Server::bind(self.network.config(setup.compute.limits())?).await?;
         tokio::select! {
             engine = setup.start(Bar::logged()) => {
                 server.ready(engine?).await;
@@ -69,7 +71,11 @@ impl Serve {
             }
             () = &mut stopped => {}
         }
-        server.shut_down().await
+        server.shut_down(delay).await?;
+        if let Some(traces) = traces {
+            traces.flush().await;
+        }
+        Ok(())
     }
 }
 
@@ -88,10 +94,25 @@ impl Setup {
         model: String,
         compute: Compute,
     ) -> Result<(Server, Client)> {
-        let server = Server::bind("127.0.0.1:0", &compute.limits()).await?;
+        // Other users of this machine can reach loopback too.
+        let mut secret = [0; 16];
+        let random = rustls::crypto::ring::default_provider().secure_random;
+        random
+            .fill(&mut secret)
+            .map_err(|_| Error::internal("the system gives no random numbers"))?;
+        let key = hex::encode(secret);
+        let keys = Keys::new(std::slice::from_ref(&key), &[]);
+        let config = Config {
+            listen: "127.0.0.1:0".into(),
+            keys,
+            limits: compute.limits(),
+            ..Config::default()
+        };
+        let server = Server::bind(config).await?;
         let setup = Self { folder, tuning: Tuning::default(), models: vec![model], compute };
         server.ready(setup.start(Bar::default()).await?).await;
-        let client = Client::connect(&server.address().to_string()).await?;
+        let credentials = Credentials { key: Some(key), ..Credentials::default() };
+        let client = Client::connect_with(&server.address().to_string(), credentials).await?;
         Ok((server, client))
     }
 

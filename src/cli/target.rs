@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use clap::Args;
 
+use super::network::Identity;
 use super::options::{Compute, Data};
 use super::progress::Bar;
 use crate::client::Client;
 use crate::domain::{Error, Name, Result};
 use crate::engine::{Engine, Models};
-use crate::grpc;
+use crate::grpc::Services;
 use crate::model::{self, Model};
 use crate::store::{Store, Tuning};
 
@@ -23,6 +24,9 @@ pub struct Target {
     /// Use a running server, such as http://127.0.0.1:50051, in place of a data folder
     #[arg(long, env = "LOOKALIKE_SERVER", value_name = "URL")]
     server: Option<String>,
+
+    #[command(flatten)]
+    identity: Identity,
 }
 
 /// A [`Target`] and one of its collections.
@@ -32,7 +36,7 @@ pub struct Place {
     pub target: Target,
 
     /// The collection, or an alias of it
-    #[arg(long, short, env = "LOOKALIKE_COLLECTION", default_value = Name::DEFAULT, value_name = "NAME")]
+    #[arg(long, short, env = "LOOKALIKE_COLLECTION", default_value = Name::DEFAULT, value_name = "NAME", help_heading = "Store")]
     pub collection: String,
 }
 
@@ -102,7 +106,7 @@ impl Target {
         model: impl FnOnce(&Store, &Bar) -> Result<Option<Model>>,
     ) -> Result<Client> {
         if let Some(url) = self.server()? {
-            return Client::connect(url).await;
+            return Client::connect_with(url, self.identity.credentials()?).await;
         }
         let folder = match missing {
             Missing::Create => self.data.folder()?,
@@ -112,6 +116,8 @@ impl Target {
         let models = Vec::from_iter(model(&store, &bar)?);
         let models = Models::start(models, compute.options(), compute.limits(), &bar)?;
         let engine = Engine::new(store, models, compute.options().threads)?;
-        Ok(Client::in_process(grpc::in_process(Arc::new(engine), &compute.limits())))
+        let services = Services::default();
+        services.start(Arc::new(engine));
+        Ok(Client::in_process(services.routes(&compute.limits())))
     }
 }

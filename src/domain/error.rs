@@ -14,7 +14,11 @@ pub enum ErrorKind {
     AlreadyExists,
     /// The input is well formed, but something must change before it can succeed.
     Precondition,
-    /// A disk, a queue or a memory budget is full.
+    /// No key, or not one of the server's.
+    Unauthenticated,
+    /// The key does not allow this.
+    Denied,
+    /// A disk is full, or a request is too large.
     Exhausted,
     /// The same request may succeed if it is sent again.
     Unavailable,

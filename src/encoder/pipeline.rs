@@ -17,6 +17,7 @@ use super::queue::Queue;
 use super::session::require_finite;
 use super::{Device, Lane, Options, Session};
 use crate::domain::{Code, Context, Error, Progress, Result, Silent};
+use crate::metrics::{self, Stage};
 use crate::model::{Model, Precision, Tensor};
 use crate::picture::{Decoder, Resize};
 
@@ -122,7 +123,9 @@ impl Encoder {
     }
 
     /// Waits for room if the lane is full. Dropping the future skips the stages yet to begin.
+    #[tracing::instrument(level = "debug", skip_all, fields(bytes = image.len()))]
     pub async fn encode(&self, image: Bytes, lane: Lane) -> Result<Encoded> {
+        let _waiting = metrics::Queue::Encode.enter();
         let shared = self.shared.clone();
         let permits = shared.permits[lane as usize].clone();
         let enter = move |permit, reply| {
@@ -168,7 +171,7 @@ impl Shared {
             if ticket.reply.is_closed() {
                 continue;
             }
-            match contain(|| self.decode(&image)) {
+            match Stage::Decode.time(|| contain(|| self.decode(&image))) {
                 Ok(input) => self.to_run.push(ticket.lane, (ticket, input)),
                 Err(error) => ticket.answer(Err(error)),
             }
@@ -190,7 +193,8 @@ impl Runner {
             let (tickets, inputs): (Vec<_>, Vec<_>) = wanted.unzip();
             let Some(first) = tickets.first() else { continue };
             let in_lane = shared.window - shared.permits[first.lane as usize].available_permits();
-            match contain(|| self.run(shared, &inputs, in_lane == tickets.len())) {
+            let run = || self.run(shared, &inputs, in_lane == tickets.len());
+            match Stage::Infer.time_batch(inputs.len(), || contain(run)) {
                 Ok(outputs) => {
                     for ((ticket, input), row) in
                         tickets.into_iter().zip(inputs).zip(outputs.rows())

@@ -36,6 +36,12 @@ pub fn environment(device: Device, progress: &dyn Progress) -> Result<Environmen
     }
 }
 
+/// Loads the runtime, and says which it is.
+pub fn runtime_version(device: Device, progress: &dyn Progress) -> Result<String> {
+    environment(device, progress)?;
+    Ok(ort::info().trim_start_matches("ORT Build Info: ").to_owned())
+}
+
 fn load(device: Device, progress: &dyn Progress) -> Result<Environment> {
     let (library, remedy) = match env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty()) {
         Some(path) => (PathBuf::from(path), "correct ORT_DYLIB_PATH, or unset it"),

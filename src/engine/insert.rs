@@ -2,14 +2,16 @@
 //! they reach the store, and are acknowledged, in the order in which they came.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::RemoteHandle;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
+use tracing::Instrument;
 
-use super::limits::{ENTRY_BYTES, MAX_BATCH, MAX_ITEMS, REPLY_BYTES, check_count};
+use super::limits::{ENTRY_BYTES, MAX_BATCH, MAX_ITEMS, REPLY_BYTES, UNREAD, check_count};
 use super::{Engine, check_fingerprint};
 use crate::domain::{Attributes, Code, Error, Id, Item, Result};
 use crate::encoder::{Encoded, Encoder, Lane};
@@ -18,6 +20,9 @@ use crate::store::{Collection, Op};
 /// A stream reads no further while this many requests, or bytes, wait for their answers.
 const WINDOW_REQUESTS: usize = 1024;
 const WINDOW_BYTES: usize = 24 << 20;
+
+/// The least that a picture counts for, so that a stream takes no more than it can soon encode.
+const PICTURE_BYTES: usize = WINDOW_BYTES / 96;
 
 pub enum Content {
     Image(Bytes),
@@ -35,6 +40,8 @@ pub struct InsertRequest {
     pub collection: String,
     pub fingerprint: String,
     pub items: Vec<NewItem>,
+    /// The request's share of the server's memory, given back once its pictures are encoded.
+    pub room: Option<OwnedSemaphorePermit>,
 }
 
 #[derive(Debug, Default)]
@@ -76,8 +83,11 @@ impl InsertRequest {
     /// About the memory that it holds.
     fn size(&self) -> usize {
         let of_item = |item: &NewItem| {
-            let content =
-                item.content.as_ref().map_or(0, |(Content::Image(b) | Content::Code(b))| b.len());
+            let content = match &item.content {
+                Some(Content::Image(image)) => image.len().max(PICTURE_BYTES),
+                Some(Content::Code(code)) => code.len(),
+                None => 0,
+            };
             192 + item.id.len() + content + item.attributes.as_ref().map_or(0, |a| a.size() * 8)
         };
         self.items.iter().map(of_item).sum()
@@ -92,28 +102,27 @@ impl Engine {
     {
         let (engine, window) = (self.clone(), Arc::new(Semaphore::new(WINDOW_BYTES)));
         let preparing = requests.and_then(move |request| {
-            let (engine, window) = (engine.clone(), window.clone());
-            async move {
-                let place =
-                    window.acquire_many_owned(request.size().min(WINDOW_BYTES) as u32).await;
-                Ok((spawn(async move { engine.prepare(request).await }), place))
-            }
+            // It starts before it has a place, so that nothing shared waits on this client.
+            let (engine, size) = (engine.clone(), request.size().min(WINDOW_BYTES));
+            let task = spawn(async move { engine.prepare(request).await });
+            window.clone().acquire_many_owned(size as u32).map(|place| Ok((task, place)))
         });
         let engine = self.clone();
-        let committing = run_ahead(preparing).and_then(move |(task, place)| {
+        let committing = run_ahead(preparing, Duration::MAX).and_then(move |(task, place)| {
             let engine = engine.clone();
             async move {
                 let (op, inserted) = task.await?;
                 let Some(op) = op else { return Ok(std::future::ready(Ok(inserted)).boxed()) };
-                let outcome = engine.store.submit(op).await;
-                Ok(async move {
+                let outcome =
+                    engine.store.submit(op).await.instrument(tracing::debug_span!("commit"));
+                Ok(spawn(async move {
                     let _held_until_durable = place;
                     Ok(Inserted { sequence: outcome.await?.sequence, ..inserted })
-                }
+                })
                 .boxed())
             }
         });
-        run_ahead(committing).and_then(|acknowledgement| acknowledgement)
+        run_ahead(committing, UNREAD).and_then(|acknowledgement| acknowledgement)
     }
 
     /// Each picture's code, and the model's fingerprint.
@@ -124,6 +133,7 @@ impl Engine {
     ) -> Result<(Vec<Result<Encoded>>, String)> {
         check_count(images.len(), MAX_BATCH, "pictures")?;
         let encoder = self.models.of(&self.resolve(collection, 0)?.0, &self.store)?;
+        let _turn = self.picture_turn()?;
         let lane = if images.len() == 1 { Lane::Query } else { Lane::Bulk };
         let encoded = stream::iter(images).map(|image| encoder.encode(image, lane));
         let results = encoded.buffered(encoder.window()).collect().await;
@@ -196,26 +206,26 @@ async fn check(
 
 /// Starts a task that stops when its handle is dropped.
 fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> RemoteHandle<T> {
-    let (task, handle) = work.remote_handle();
+    let (task, handle) = work.in_current_span().remote_handle();
     tokio::spawn(task);
     handle
 }
 
 /// Drives a stream from a task of its own, up to its first error, so that it goes on while its
-/// consumer is waiting for something else.
+/// consumer is waiting for something else. It gives up on one that takes nothing for `patience`.
 fn run_ahead<T: Send + 'static>(
     source: impl Stream<Item = Result<T>> + Send + 'static,
+    patience: Duration,
 ) -> impl Stream<Item = Result<T>> {
     let (sender, receiver) = mpsc::channel(WINDOW_REQUESTS / 2);
     let task = spawn(async move {
         let mut source = std::pin::pin!(source);
-        while let Some(next) = source.next().await {
-            let failed = next.is_err();
-            if sender.send(next).await.is_err() || failed {
-                break;
-            }
+        while let Some(next) = source.try_next().await? {
+            let sent = sender.send_timeout(next, patience).await;
+            sent.map_err(|_| Error::unavailable("the responses were not being read"))?;
         }
+        Ok(())
     });
-    // Waiting for the task at the end passes on a panic, which must not look like a clean finish.
-    ReceiverStream::new(receiver).chain(task.into_stream().filter_map(|()| async { None }))
+    let failure = task.into_stream().filter_map(|ended: Result<()>| async { ended.err().map(Err) });
+    ReceiverStream::new(receiver).map(Ok).chain(failure)
 }

@@ -1,5 +1,7 @@
 //! The limits on requests. `docs/api.md` lists them for users.
 
+use std::time::Duration;
+
 use crate::domain::{Attributes, Error, Id, Result, Width};
 
 pub const MAX_K: usize = 10_000;
@@ -10,6 +12,9 @@ pub const MAX_IDS: usize = 10_000;
 pub const MAX_ITEMS: usize = 50_000;
 /// Queries in a batch, and pictures in an `Encode`.
 pub const MAX_BATCH: usize = 1_000;
+
+/// A stream whose answers go unread for this long is ended.
+pub const UNREAD: Duration = Duration::from_secs(60);
 
 /// What the contents of a reply may take, leaving room under a stock client's 4 MiB.
 pub(super) const REPLY_BYTES: usize = 4_000_000;

@@ -16,16 +16,20 @@ pub use insert::{Content, Failure, InsertRequest, Inserted, NewItem};
 pub use items::{ListRequest, Updated};
 pub use models::Models;
 pub use search::{Hit, Hits, SearchRequest, Subject};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::domain::{Error, Filter, Name, Result};
 use crate::hamming::InstructionSet;
 use crate::index::Pool;
-use crate::store::{Collection, Store};
+use crate::metrics;
+use crate::store::{Collection, Snapshot, Store};
 
 pub struct Engine {
     store: Store,
     models: Models,
     pool: Pool,
+    /// For the calls that wait on an encoder for their answer.
+    picture_turns: Semaphore,
 }
 
 /// Some of a list, and the token for the rest. The token is empty at the end.
@@ -40,7 +44,8 @@ impl Engine {
     pub fn new(store: Store, models: Models, threads: usize) -> Result<Self> {
         let instructions = InstructionSet::best();
         tracing::info!(kernel = %instructions, threads, "the index is open");
-        Ok(Self { store, models, pool: Pool::new(threads, instructions)? })
+        let picture_turns = Semaphore::new((8 * models.window()).max(64));
+        Ok(Self { store, models, pool: Pool::new(threads, instructions)?, picture_turns })
     }
 
     pub fn models(&self) -> &Models {
@@ -50,6 +55,15 @@ impl Engine {
     /// Blocks until the accepted writes are stored and sealed. Later writes fail.
     pub fn close(&self) {
         self.store.close();
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.store.snapshot()
+    }
+
+    /// Pictures take so long that a queue of them is refused well before one of codes would be.
+    fn picture_turn(&self) -> Result<SemaphorePermit<'_>> {
+        self.picture_turns.try_acquire().map_err(|_| metrics::shed("pictures"))
     }
 
     /// The collection as it is now, and the store's sequence number.

@@ -65,6 +65,11 @@ impl Models {
         self.0.iter().map(|encoder| encoder.model().card())
     }
 
+    /// The pictures that the encoders work on at once.
+    pub(super) fn window(&self) -> usize {
+        self.0.iter().map(|encoder| encoder.window()).max().unwrap_or(0)
+    }
+
     pub(super) fn with_fingerprint(&self, fingerprint: &str) -> Option<&Arc<Encoder>> {
         self.0.iter().find(|encoder| encoder.model().card().fingerprint == fingerprint)
     }

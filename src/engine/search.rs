@@ -79,6 +79,9 @@ impl Engine {
 
     pub async fn batch_search(&self, requests: Vec<SearchRequest>) -> Result<Vec<Result<Hits>>> {
         check_count(requests.len(), MAX_BATCH, "queries")?;
+        let has_picture =
+            requests.iter().any(|request| matches!(request.subject, Some(Subject::Image(_))));
+        let _turn = has_picture.then(|| self.picture_turn()).transpose()?;
         let checked = stream::iter(requests).map(|request| self.check(request));
         let mut batch: Vec<_> = checked.buffered(ENCODING).collect().await;
 

@@ -3,21 +3,25 @@
 use std::io::{self, BufWriter, Write};
 
 use bytes::Bytes;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
-use super::{Services, refuse, respond};
+use super::{Reply, Services, refuse, respond};
+use crate::domain::Error;
+use crate::engine::limits::UNREAD;
+use crate::metrics;
 use crate::wire::v1::collections_server::Collections;
 use crate::wire::v1::*;
-
-type Reply<T> = Result<Response<T>, Status>;
 
 const CHUNK_BYTES: usize = 1 << 20;
 
 #[tonic::async_trait]
 impl Collections for Services {
-    type BackupStream = ReceiverStream<Result<BackupResponse, Status>>;
+    type BackupStream = BoxStream<'static, Result<BackupResponse, Status>>;
 
     async fn create_collection(
         &self,
@@ -74,26 +78,31 @@ impl Collections for Services {
 
     async fn backup(&self, _: Request<BackupRequest>) -> Reply<Self::BackupStream> {
         let engine = self.engine()?.clone();
+        let place =
+            self.backups.clone().try_acquire_owned().map_err(|_| metrics::shed("backups"))?;
         let (sender, chunks) = mpsc::channel(4);
-        tokio::task::spawn_blocking(move || {
-            let out = BufWriter::with_capacity(CHUNK_BYTES, Chunks(sender.clone()));
-            let written = engine.backup(out).and_then(|mut out| Ok(out.flush()?));
-            if let (Err(error), false) = (written, sender.is_closed()) {
-                _ = sender.blocking_send(Err(refuse("Backup", error)));
-            }
+        let writing = tokio::task::spawn_blocking(move || {
+            let _place = place;
+            Ok(engine.backup(BufWriter::with_capacity(CHUNK_BYTES, Chunks(sender)))?.flush()?)
         });
-        Ok(Response::new(ReceiverStream::new(chunks)))
+        // The stream ends well only if the writing did.
+        let failure = writing.into_stream().filter_map(async |written| {
+            let written = written.unwrap_or_else(|_| Err(Error::internal("the backup failed")));
+            written.err().map(|error| Err(refuse("Backup", error)))
+        });
+        Ok(Response::new(ReceiverStream::new(chunks).map(Ok).chain(failure).boxed()))
     }
 }
 
-/// Sends what is written to it as messages, and fails once the client has gone.
-struct Chunks(mpsc::Sender<Result<BackupResponse, Status>>);
+/// Sends what is written to it as messages, and fails once the client has gone or stopped reading.
+struct Chunks(mpsc::Sender<BackupResponse>);
 
 impl Write for Chunks {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let length = bytes.len().min(CHUNK_BYTES);
         let message = BackupResponse { chunk: Bytes::copy_from_slice(&bytes[..length]) };
-        self.0.blocking_send(Ok(message)).map_err(|_| io::ErrorKind::BrokenPipe)?;
+        let sent = Handle::current().block_on(self.0.send_timeout(message, UNREAD));
+        sent.map_err(|_| io::Error::other("the client stopped reading"))?;
         Ok(length)
     }
 

@@ -1,15 +1,16 @@
 //! The `ImageSearch` service.
 
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Services, refuse, respond};
+use super::{Holds, Reply, Services, refuse, respond};
 use crate::domain::Error;
+use crate::engine;
 use crate::wire::v1::image_search_server::ImageSearch;
 use crate::wire::v1::*;
 
-type Reply<T> = Result<Response<T>, Status>;
+const STOPPING: &str = "the server is stopping; send the requests that got no response again";
 
 #[tonic::async_trait]
 impl ImageSearch for Services {
@@ -24,7 +25,18 @@ impl ImageSearch for Services {
         &self,
         requests: Request<Streaming<InsertRequest>>,
     ) -> Reply<Self::InsertStream> {
-        let requests = requests.into_inner().map_ok(Into::into).map_err(Error::from);
+        let holds = requests.extensions().get::<Holds>().cloned().unwrap_or_default();
+        let reading = (requests.into_inner(), holds, self.draining().boxed());
+        let requests = stream::try_unfold(reading, |(mut messages, holds, mut draining)| async {
+            let message = tokio::select! {
+                biased;
+                () = &mut draining => return Err(Error::unavailable(STOPPING)),
+                message = messages.message() => message?,
+            };
+            let request = message
+                .map(|message| engine::InsertRequest { room: holds.pop(), ..message.into() });
+            Ok(request.map(|request| (request, (messages, holds, draining))))
+        });
         let responses = self.engine()?.insert(requests).map_ok(Into::into);
         Ok(Response::new(responses.map_err(|error| refuse("Insert", error)).boxed()))
     }

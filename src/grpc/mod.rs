@@ -1,12 +1,13 @@
-//! The gRPC way in: the two services, health and reflection.
+//! The two gRPC services, as calls to the engine.
 
 mod collections;
 mod image_search;
-mod server;
 
+use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
-pub use server::Server;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tonic::service::Routes;
 use tonic::{Response, Status};
 
@@ -16,31 +17,79 @@ use crate::picture::Limits;
 use crate::wire::v1::collections_server::CollectionsServer;
 use crate::wire::v1::image_search_server::ImageSearchServer;
 
-/// Both services. They listen before there is an engine, and say that they are starting.
-#[derive(Clone, Default)]
-struct Services(Arc<OnceLock<Arc<Engine>>>);
+/// Each backup has a thread, and may have a segment in memory.
+const BACKUPS: usize = 2;
 
-/// The services over an engine, for a client in the same process.
-pub fn in_process(engine: Arc<Engine>, limits: &Limits) -> Routes {
-    Services(Arc::new(engine.into())).routes(limits)
+type Reply<T> = Result<Response<T>, Status>;
+
+/// Both services. They can listen before there is an engine, and then say that they are starting.
+#[derive(Clone)]
+pub struct Services {
+    engine: Arc<OnceLock<Arc<Engine>>>,
+    draining: watch::Sender<bool>,
+    backups: Arc<Semaphore>,
+}
+
+/// The room in memory that each message of a call was given, oldest first. A server that limits
+/// memory puts this in a request's extensions.
+#[derive(Clone, Default)]
+pub struct Holds(Arc<Mutex<VecDeque<Option<OwnedSemaphorePermit>>>>);
+
+impl Holds {
+    pub fn push(&self, room: Option<OwnedSemaphorePermit>) {
+        self.0.lock().push_back(room);
+    }
+
+    fn pop(&self) -> Option<OwnedSemaphorePermit> {
+        self.0.lock().pop_front().flatten()
+    }
+}
+
+/// The largest picture with room to spare, and never too little for a full message of codes.
+pub fn largest_request(limits: &Limits) -> usize {
+    (limits.max_bytes as usize).saturating_add(1 << 20).max(32 << 20)
+}
+
+impl Default for Services {
+    fn default() -> Self {
+        Self {
+            engine: Arc::default(),
+            draining: watch::Sender::new(false),
+            backups: Arc::new(Semaphore::new(BACKUPS)),
+        }
+    }
 }
 
 impl Services {
-    fn routes(&self, limits: &Limits) -> Routes {
-        // The largest picture with room to spare, and never too little for a full batch of codes.
-        let largest_request = (limits.max_bytes as usize).saturating_add(1 << 20).max(32 << 20);
-        Routes::new(ImageSearchServer::new(self.clone()).max_decoding_message_size(largest_request))
-            .add_service(CollectionsServer::new(self.clone()))
+    pub fn routes(&self, limits: &Limits) -> Routes {
+        Routes::new(
+            ImageSearchServer::new(self.clone()).max_decoding_message_size(largest_request(limits)),
+        )
+        .add_service(CollectionsServer::new(self.clone()))
     }
 
-    fn engine(&self) -> Result<&Arc<Engine>> {
+    pub fn start(&self, engine: Arc<Engine>) {
+        _ = self.engine.set(engine);
+    }
+
+    pub fn engine(&self) -> Result<&Arc<Engine>> {
         let starting =
             || Error::unavailable("the server is starting: the model and the index are loading");
-        self.0.get().ok_or_else(starting)
+        self.engine.get().ok_or_else(starting)
+    }
+
+    /// Has streams of inserts read no further, acknowledge what they have, and end.
+    pub fn drain(&self) {
+        self.draining.send_replace(true);
+    }
+
+    pub fn draining(&self) -> impl Future<Output = ()> + Send + use<> {
+        let draining = self.draining.clone();
+        async move { _ = draining.subscribe().wait_for(|&draining| draining).await }
     }
 }
 
-fn respond<T, M: From<T>>(method: &str, result: Result<T>) -> Result<Response<M>, Status> {
+fn respond<T, M: From<T>>(method: &str, result: Result<T>) -> Reply<M> {
     result.map(|answer| Response::new(answer.into())).map_err(|error| refuse(method, error))
 }
 

@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 use super::{Match, Query, scan};
 use crate::domain::{Error, Result};
 use crate::hamming::InstructionSet;
+use crate::metrics::{self, Counted, Stage};
 use crate::store::Collection;
 
 /// The queries in one scan. More would gain nothing, and would keep later ones waiting.
@@ -47,6 +48,7 @@ struct Job {
     queries: Vec<Query>,
     places: usize,
     reply: oneshot::Sender<Found>,
+    waiting: Option<Counted>,
 }
 
 impl Pool {
@@ -61,6 +63,7 @@ impl Pool {
     /// Searches a collection as it was at `sequence`, or as it has been since. Each query's matches
     /// come with the snapshot that they point into. Dropping the future withdraws the queries that
     /// have not begun.
+    #[tracing::instrument(name = "scan", level = "debug", skip_all, fields(queries = queries.len()))]
     pub async fn search(
         &self,
         collection: &Arc<Collection>,
@@ -78,6 +81,7 @@ impl Pool {
                 queries: Vec::new(),
                 places: 0,
                 reply,
+                waiting: Some(metrics::Queue::Scan.enter()),
             };
             while let Some(query) = queries.next_if(|q| job.places + places(q, collection) <= ROUND)
             {
@@ -126,11 +130,13 @@ impl Queue {
     }
 }
 
-fn run(jobs: Vec<Job>, instructions: InstructionSet) {
+fn run(mut jobs: Vec<Job>, instructions: InstructionSet) {
+    jobs.iter_mut().for_each(|job| job.waiting = None);
     let Some(newest) = jobs.iter().max_by_key(|job| job.sequence) else { return };
     let collection = newest.collection.clone();
     let queries: Vec<_> = jobs.iter().flat_map(|job| &job.queries).collect();
-    let mut matches = scan::search(&collection, &queries, instructions).into_iter();
+    let scan = || scan::search(&collection, &queries, instructions);
+    let mut matches = Stage::Scan.time_batch(queries.len(), scan).into_iter();
     for job in jobs {
         _ = job
             .reply

@@ -19,6 +19,7 @@ mod raster;
 mod resample;
 pub mod sketch;
 
+pub use codec::has_libheif;
 pub use decoder::Decoder;
 pub use format::{HEAD_BYTES, has_picture_extension, starts_like_picture};
 pub use limits::Limits;

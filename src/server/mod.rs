@@ -1,65 +1,107 @@
-//! The listening server. It answers health checks from the moment that it is bound.
+//! The services on the network: ports, TLS, keys, limits on load, health, and an orderly stop.
+
+mod budget;
+mod guard;
+mod health;
+mod keys;
+mod port;
+mod tls;
+mod traces;
+mod web;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::TcpListener;
-use tokio::sync::oneshot;
+use axum::middleware::from_fn_with_state;
+use futures::future::{OptionFuture, join_all};
+pub use guard::Capacity;
+use guard::Guard;
+use health::Health;
+pub use keys::{Keys, read_keys};
+use port::Port;
+use tls::Tls;
+pub use tls::TlsFiles;
 use tokio::task::JoinHandle;
-use tonic::transport::server::TcpIncoming;
-use tonic_health::ServingStatus;
-use tonic_health::server::HealthReporter;
+use tonic::service::Routes;
+pub use traces::Traces;
+use web::Web;
 
-use super::Services;
-use crate::domain::{Context, Error, Result};
+use crate::domain::{Error, Result};
 use crate::engine::Engine;
+use crate::grpc::{Services, largest_request};
 use crate::picture::Limits;
 use crate::wire::DESCRIPTORS;
-use crate::wire::v1::{collections_server, image_search_server};
-
-/// The health services that mean "ready".
-const READINESS: [&str; 3] =
-    ["", image_search_server::SERVICE_NAME, collections_server::SERVICE_NAME];
 
 /// How long calls in progress get to finish at shutdown.
 const DRAIN: Duration = Duration::from_secs(20);
 
+#[derive(Default)]
+pub struct Config {
+    pub listen: String,
+    pub http: Option<String>,
+    /// A port in plain text with nothing but health on it, for probes that speak no TLS.
+    pub health_listen: Option<String>,
+    pub keys: Keys,
+    pub tls: Option<TlsFiles>,
+    pub allow_unauthenticated: bool,
+    pub capacity: Capacity,
+    pub limits: Limits,
+    pub max_connection_age: Option<Duration>,
+}
+
 pub struct Server {
     address: SocketAddr,
     services: Services,
-    health: HealthReporter,
-    stop: oneshot::Sender<()>,
-    task: JoinHandle<Result<(), tonic::transport::Error>>,
+    health: Health,
+    public: Vec<JoinHandle<()>>,
+    probes: Option<JoinHandle<()>>,
 }
 
 impl Server {
-    /// Starts listening, not yet ready.
-    pub async fn bind(address: &str, limits: &Limits) -> Result<Self> {
-        let listener = TcpListener::bind(address).await;
-        let listener = listener
-            .context(|| format!("cannot listen on {address} (--listen chooses another address)"))?;
-        let address = listener.local_addr()?;
-
-        let (health, health_service) = tonic_health::server::health_reporter();
-        report(&health, ServingStatus::NotServing).await;
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    /// Starts listening: alive, and not yet ready.
+    pub async fn bind(config: Config) -> Result<Self> {
+        let optional = async |address: &Option<String>, option| {
+            OptionFuture::from(address.as_deref().map(|address| Port::bind(address, option)))
+                .await
+                .transpose()
         };
-        let services = Services::default();
-        let routes = (services.routes(limits).add_service(health_service))
-            .add_service(reflection().build_v1().expect("the descriptors were compiled"))
-            .add_service(reflection().build_v1alpha().expect("the descriptors were compiled"));
+        let grpc = Port::bind(&config.listen, "--listen").await?;
+        let http = optional(&config.http, "--http off turns it off, and --http").await?;
+        let probes = optional(&config.health_listen, "--health-listen").await?;
+        [Some(&grpc), http.as_ref()]
+            .into_iter()
+            .flatten()
+            .try_for_each(|port| config.check_exposure(port))?;
+        let tls = config.tls.clone().map(Tls::start).transpose()?;
 
-        let (stop, stopped) = oneshot::channel();
-        let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-        let serving = tonic::transport::Server::builder()
-            .add_routes(routes)
-            .serve_with_incoming_shutdown(incoming, async { _ = stopped.await });
-        tracing::info!(%address, "listening");
-        Ok(Self { address, services, health, stop, task: tokio::spawn(serving) })
+        let (services, health, address) = (Services::default(), Health::new().await, grpc.address);
+        let shown = |port: &Option<Port>| port.as_ref().map(|port| port.address.to_string());
+        tracing::info!(%address, http = shown(&http), health = shown(&probes), tls = tls.is_some(), "listening");
+
+        let builder = tonic::transport::Server::builder;
+        let ageing =
+            config.max_connection_age.map_or(builder(), |age| builder().max_connection_age(age));
+        let mut public = vec![grpc.serve(
+            ageing,
+            config.routes(&services, &health),
+            tls.clone(),
+            services.draining(),
+        )];
+        public.extend(http.map(|port| {
+            let local_only = port.is_loopback() && !config.authenticates();
+            let web = Web {
+                services: services.clone(),
+                health: health.clone(),
+                keys: config.keys.clone(),
+                local_only,
+            };
+            port.serve(builder().accept_http1(true), web.routes().into(), tls, services.draining())
+        }));
+        let only_health = Routes::new(health::service(&health.probes));
+        let probes =
+            probes.map(|port| port.serve(builder(), only_health, None, std::future::pending()));
+        Ok(Self { address, services, health, public, probes })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -68,26 +110,66 @@ impl Server {
 
     /// Starts answering calls with this engine.
     pub async fn ready(&self, engine: Arc<Engine>) {
-        _ = self.services.0.set(engine);
-        report(&self.health, ServingStatus::Serving).await;
+        self.services.start(engine);
+        self.health.set_ready(true).await;
         tracing::info!(address = %self.address, "ready");
     }
 
-    /// Stops taking calls, lets those in progress finish, and closes the engine.
-    pub async fn shut_down(self) -> Result<()> {
-        report(&self.health, ServingStatus::NotServing).await;
-        _ = self.stop.send(());
-        if tokio::time::timeout(DRAIN, self.task).await.is_err() {
-            tracing::warn!("some calls were still open, and have been cut off");
+    /// Reports not ready, serves for `delay` more so that balancers notice, stops taking calls,
+    /// lets those in progress finish, and closes the engine.
+    pub async fn shut_down(self, delay: Duration) -> Result<()> {
+        self.health.set_ready(false).await;
+        tokio::time::sleep(delay).await;
+        self.services.drain();
+        self.health.end_watches().await;
+        if tokio::time::timeout(DRAIN, join_all(self.public)).await.is_err() {
+            tracing::warn!("some calls were still open, and will be cut off");
         }
-        let Ok(engine) = self.services.engine().cloned() else { return Ok(()) };
-        let closed = tokio::task::spawn_blocking(move || engine.close()).await;
-        closed.map_err(|_| Error::internal("the store did not close cleanly"))
+        let engine = self.services.engine().ok().cloned();
+        let closed = tokio::task::spawn_blocking(move || engine.map(|engine| engine.close())).await;
+        self.probes.inspect(JoinHandle::abort);
+        closed.map(drop).map_err(|_| Error::internal("the store did not close cleanly"))
     }
 }
 
-async fn report(health: &HealthReporter, status: ServingStatus) {
-    for service in READINESS {
-        health.set_service_status(service, status).await;
+impl Config {
+    fn authenticates(&self) -> bool {
+        !self.keys.is_empty()
+            || self.tls.as_ref().is_some_and(|tls| tls.client_authorities.is_some())
+    }
+
+    fn check_exposure(&self, port: &Port) -> Result<()> {
+        if port.is_loopback() {
+            return Ok(());
+        }
+        if !self.authenticates() && !self.allow_unauthenticated {
+            return Err(Error::precondition(format!(
+                "{} can be reached from other machines, and anybody could read or delete everything; \
+                 set LOOKALIKE_API_KEY or --tls-client-ca, or pass --allow-unauthenticated",
+                port.address
+            )));
+        }
+        if self.tls.is_none() {
+            tracing::warn!(address = %port.address, "without --tls-cert, keys and data cross the network in plain text");
+        }
+        Ok(())
+    }
+
+    /// The two services behind the guard, and then health and reflection, which are open to all.
+    fn routes(&self, services: &Services, health: &Health) -> Routes {
+        let guard = Guard::new(self.keys.clone(), self.capacity, largest_request(&self.limits));
+        let guarded = services
+            .routes(&self.limits)
+            .into_axum_router()
+            .route_layer(from_fn_with_state(guard, guard::guard));
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(DESCRIPTORS)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        Routes::from(guarded)
+            .add_service(health::service(&health.public))
+            .add_service(reflection().build_v1().expect("the descriptors were compiled"))
+            .add_service(reflection().build_v1alpha().expect("the descriptors were compiled"))
     }
 }

@@ -16,6 +16,7 @@ use super::segment::{Draft, Segment, SegmentFile, assign_cells};
 use super::snapshot::Snapshot;
 use super::writer::Writer;
 use crate::domain::{Context, Error, Result};
+use crate::metrics::{self, Stage};
 
 pub(super) struct Keeper {
     writer: Arc<Writer>,
@@ -27,11 +28,22 @@ pub(super) struct Keeper {
     /// Set when compaction or grouping fails. Neither may stand in the way of sealing, so they wait
     /// for the next checkpoint.
     postponed: bool,
+    /// Replaced segments, kept until no reader has them: unmapping a deleted file is slow, and must
+    /// not fall to a search.
+    retired: Vec<Arc<Segment>>,
 }
 
 impl Keeper {
     pub fn new(writer: Arc<Writer>, checkpoint: Snapshot, log: u64, next_segment: u64) -> Self {
-        Self { writer, checkpoint, log, next_segment, unsaved: false, postponed: false }
+        Self {
+            writer,
+            checkpoint,
+            log,
+            next_segment,
+            unsaved: false,
+            postponed: false,
+            retired: Vec::new(),
+        }
     }
 
     /// Works until the store closes, and then seals what is left.
@@ -49,7 +61,7 @@ impl Keeper {
             if let (Err(error), false) = (&step, failing) {
                 tracing::error!(%error, "sealing or compaction failed, and will be tried again");
             }
-            failing = step.is_err();
+            failing = step.as_ref().inspect_err(|_| metrics::upkeep_failed()).is_err();
             writer.report(step.clone().err());
             match step {
                 Ok(true) => {}
@@ -61,6 +73,7 @@ impl Keeper {
 
     /// Does the most urgent thing, and says whether there was one.
     pub fn step(&mut self) -> Result<bool> {
+        self.retired.retain(|segment| Arc::strong_count(segment) > 1);
         let tuning = self.writer.tuning;
         let in_memory = |parts: &[Part]| {
             let parts: Vec<_> =
@@ -114,7 +127,10 @@ impl Keeper {
         if draft.rows() > 0 {
             let number = self.next_segment;
             let name = FileName::Segment(number).to_string();
-            let file = SegmentFile { number, checksum: disk.put(&name, |out| draft.write(out))? };
+            let file = SegmentFile {
+                number,
+                checksum: Stage::Seal.time(|| disk.put(&name, |out| draft.write(out)))?,
+            };
             let part = Part::new(disk.load(&name, |bytes| Segment::open(bytes, Some(file)))?);
             new = Some(Part { examined: part.segment.cells().is_some(), ..part });
             self.next_segment += 1;
@@ -125,6 +141,11 @@ impl Keeper {
             rows = draft.rows(),
             "wrote a segment"
         );
+        self.retired.extend(old.iter().map(|part| part.segment.clone()));
+        self.replace(collection, old, new)
+    }
+
+    fn replace(&mut self, collection: &Collection, old: &[Part], new: Option<Part>) -> Result<()> {
         self.checkpoint.edit(collection.id)?.replace(old, new.clone());
         self.writer.replace(collection.id, old, new);
         self.unsaved = true;
@@ -141,11 +162,7 @@ impl Keeper {
             }
             None => {
                 let examined = Part { examined: true, ..part.clone() };
-                let old = std::slice::from_ref(&part);
-                self.checkpoint.edit(collection.id)?.replace(old, Some(examined.clone()));
-                self.writer.replace(collection.id, old, Some(examined));
-                self.unsaved = true;
-                Ok(())
+                self.replace(collection, &[part], Some(examined))
             }
         }
     }

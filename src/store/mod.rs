@@ -38,6 +38,7 @@ use tokio::sync::{mpsc, oneshot};
 use writer::Writer;
 
 use crate::domain::{Error, Result};
+use crate::metrics::{Counted, Queue};
 
 /// Writes that may wait for the writer. Further callers wait to join the queue.
 const QUEUE: usize = 1024;
@@ -45,7 +46,7 @@ const QUEUE: usize = 1024;
 /// A group takes no more writes once it weighs this much.
 const GROUP_BYTES: usize = 4 << 20;
 
-type Submission = (Op, oneshot::Sender<Result<Outcome>>);
+type Submission = (Op, oneshot::Sender<Result<Outcome>>, Counted);
 
 /// An open store. Dropping it finishes the queued writes and seals them.
 pub struct Store {
@@ -64,8 +65,8 @@ impl Store {
         let (queue, submissions) = mpsc::channel(QUEUE);
         let committing = writer.clone();
         let threads = vec![
-            thread::Builder::new().name("keeper".into()).spawn(move || keeper.run())?,
-            thread::Builder::new().name("writer".into()).spawn(move || {
+            in_background("keeper", move || keeper.run())?,
+            in_background("writer", move || {
                 commit_in_groups(&committing, submissions);
                 committing.close();
             })?,
@@ -91,7 +92,7 @@ impl Store {
     pub async fn submit(&self, op: Op) -> impl Future<Output = Result<Outcome>> + use<> {
         let (reply, outcome) = oneshot::channel();
         // A closed queue drops the reply, which the future below reports.
-        _ = self.queue.send(Some((op, reply))).await;
+        _ = self.queue.send(Some((op, reply, Queue::Write.enter()))).await;
         async { outcome.await.unwrap_or_else(|_| Err(Error::unavailable("the store has closed"))) }
     }
 
@@ -140,6 +141,17 @@ impl Drop for Store {
     }
 }
 
+/// Starts a thread that gives way to searches, and still gets a fair part of a busy core.
+fn in_background(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    Ok(thread::Builder::new().name(name.into()).spawn(|| {
+        // Elsewhere this would slow the whole process.
+        if cfg!(target_os = "linux") {
+            _ = rustix::process::nice(8);
+        }
+        work();
+    })?)
+}
+
 fn model_name(fingerprint: &str, onnx: &[u8]) -> Result<FileName> {
     if fingerprint.len() > 128 || !fingerprint.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
         return Err(Error::invalid("a model's fingerprint is letters and digits"));
@@ -157,10 +169,10 @@ fn commit_in_groups(writer: &Writer, mut queue: mpsc::Receiver<Option<Submission
         while let Some(submission) = next {
             match (submission, &room) {
                 (None, _) => queue.close(),
-                (Some((op, reply)), Err(error)) if op.adds_data() => {
+                (Some((op, reply, _)), Err(error)) if op.adds_data() => {
                     _ = reply.send(Err(error.clone()))
                 }
-                (Some((op, reply)), _) => {
+                (Some((op, reply, _)), _) => {
                     weight += op.weight();
                     ops.push(op);
                     replies.push(reply);

@@ -13,6 +13,7 @@ use super::op::{CollectionId, Op, Outcome};
 use super::policy::{IDLE, Tuning};
 use super::snapshot::Snapshot;
 use crate::domain::{Error, Result};
+use crate::metrics::Stage;
 
 pub(super) struct Writer {
     pub disk: Arc<dyn Disk>,
@@ -64,7 +65,7 @@ impl Writer {
         }
 
         let payload = postcard::to_stdvec(&(follows, &accepted)).expect("ops are plain data");
-        if let Err(error) = state.log.append(&payload) {
+        if let Err(error) = Stage::Sync.time_batch(accepted.len(), || state.log.append(&payload)) {
             return vec![Err(error.context("the write was not stored")); ops.len()];
         }
         self.published.store(Arc::new(next));

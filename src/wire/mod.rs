@@ -6,6 +6,7 @@ mod responses;
 mod status;
 
 pub use attributes::{from_json, to_json};
+pub use status::code_name;
 
 #[allow(clippy::all)]
 pub mod v1 {

@@ -6,7 +6,12 @@ use crate::engine::{Codes, Content, InsertRequest, ListRequest, NewItem, SearchR
 
 impl From<v1::InsertRequest> for InsertRequest {
     fn from(v1::InsertRequest { collection, items, fingerprint }: v1::InsertRequest) -> Self {
-        Self { collection, fingerprint, items: items.into_iter().map(NewItem::from).collect() }
+        Self {
+            collection,
+            fingerprint,
+            items: items.into_iter().map(NewItem::from).collect(),
+            room: None,
+        }
     }
 }
 

@@ -5,11 +5,13 @@ use tonic::{Code, Status};
 use super::v1;
 use crate::domain::{Error, ErrorKind};
 
-const CODES: [(ErrorKind, Code); 8] = [
+const CODES: [(ErrorKind, Code); 10] = [
     (ErrorKind::Invalid, Code::InvalidArgument),
     (ErrorKind::NotFound, Code::NotFound),
     (ErrorKind::AlreadyExists, Code::AlreadyExists),
     (ErrorKind::Precondition, Code::FailedPrecondition),
+    (ErrorKind::Unauthenticated, Code::Unauthenticated),
+    (ErrorKind::Denied, Code::PermissionDenied),
     (ErrorKind::Exhausted, Code::ResourceExhausted),
     (ErrorKind::Unavailable, Code::Unavailable),
     (ErrorKind::Corrupt, Code::DataLoss),
@@ -18,6 +20,30 @@ const CODES: [(ErrorKind, Code); 8] = [
 
 /// A status travels in a header, which clients limit to a few kilobytes.
 const MAX_MESSAGE_BYTES: usize = 1500;
+
+/// The name that gRPC gives a code.
+pub fn code_name(code: Code) -> &'static str {
+    const NAMES: [&str; 17] = [
+        "OK",
+        "CANCELLED",
+        "UNKNOWN",
+        "INVALID_ARGUMENT",
+        "DEADLINE_EXCEEDED",
+        "NOT_FOUND",
+        "ALREADY_EXISTS",
+        "PERMISSION_DENIED",
+        "RESOURCE_EXHAUSTED",
+        "FAILED_PRECONDITION",
+        "ABORTED",
+        "OUT_OF_RANGE",
+        "UNIMPLEMENTED",
+        "INTERNAL",
+        "UNAVAILABLE",
+        "DATA_LOSS",
+        "UNAUTHENTICATED",
+    ];
+    NAMES[code as usize]
+}
 
 fn code_of(error: &Error) -> Code {
     CODES.iter().find(|(kind, _)| *kind == error.kind()).map_or(Code::Internal, |&(_, code)| code)
@@ -28,12 +54,8 @@ fn message_of(error: &Error) -> &str {
 }
 
 fn error_of(code: Code, message: &str) -> Error {
-    let kind = match CODES.iter().find(|(_, known)| *known == code) {
-        Some(&(kind, _)) => kind,
-        // This is how the transport refuses a message that is too large.
-        None if code == Code::OutOfRange => ErrorKind::Exhausted,
-        None => ErrorKind::Unavailable,
-    };
+    let known = CODES.iter().find(|(_, known)| *known == code);
+    let kind = known.map_or(ErrorKind::Unavailable, |&(kind, _)| kind);
     Error::new(kind, message)
 }
 

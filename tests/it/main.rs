@@ -6,6 +6,7 @@ mod encoder;
 mod model_commands;
 mod model_import;
 mod models;
+mod operations;
 mod pictures;
 mod support;
 mod walking;

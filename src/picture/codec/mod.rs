@@ -6,6 +6,8 @@ mod jpeg;
 mod plain;
 mod tiff;
 
+pub use heif::has_libheif;
+
 use super::Picture;
 use super::format::Format;
 use super::job::Job;

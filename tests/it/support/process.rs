@@ -56,11 +56,13 @@ impl Home {
         command
             .current_dir(self.path(""))
             .env("LOOKALIKE_DATA", "data")
+            .env("LOOKALIKE_HTTP", "off")
             .env("ORT_DISABLE_TELEMETRY", "1");
         command
             .env_remove("LOOKALIKE_SERVER")
             .env_remove("LOOKALIKE_MODEL")
-            .env_remove("LOOKALIKE_API_KEY");
+            .env_remove("LOOKALIKE_API_KEY")
+            .env_remove("OTEL_EXPORTER_OTLP_ENDPOINT");
         command
     }
 
@@ -155,15 +157,22 @@ impl Server {
         self.child.id()
     }
 
+    /// The address of the port `address`, `http` or `health`.
+    pub fn port(&self, name: &str) -> &str {
+        self.log.iter().find(|entry| entry["message"] == "listening").unwrap()[name]
+            .as_str()
+            .unwrap()
+    }
+
+    /// Sends SIGTERM.
+    pub fn signal(&self) {
+        let pid = rustix::process::Pid::from_child(&self.child);
+        rustix::process::kill_process(pid, rustix::process::Signal::TERM).unwrap();
+    }
+
     /// Sends SIGTERM, and waits for the exit.
     pub async fn terminate(mut self) -> ExitStatus {
-        assert!(
-            Command::new("sh")
-                .args(["-c", &format!("kill {}", self.pid())])
-                .status()
-                .unwrap()
-                .success()
-        );
+        self.signal();
         tokio::task::spawn_blocking(move || self.child.wait().unwrap()).await.unwrap()
     }
 }

@@ -16,6 +16,10 @@ use crate::picture::format::{Format, unsupported};
 use crate::picture::job::Job;
 use crate::picture::raster::{Alpha, Layout, Raster};
 
+pub fn has_libheif() -> bool {
+    Library::get().is_some()
+}
+
 pub fn decode(file: &[u8], job: &Job) -> Result<Picture> {
     let format = job.format;
     if is_cut_short(file) {
