@@ -67,15 +67,17 @@ class Server:
         log = map(json.loads, self.process.stderr)
         self.address = next(line["address"] for line in log if line["message"] == "ready")
         self.start_seconds = time.perf_counter() - started
-        threading.Thread(
-            target=lambda: [
-                print(line, file=sys.stderr) for line in log if line["level"] != "INFO"
-            ],
-            daemon=True,
-        ).start()
+        self.complaints: list[bytes] = []
+        threading.Thread(target=self.watch, args=(self.process.stderr,), daemon=True).start()
         self.channel = grpc.insecure_channel(self.address)
         self.api = services.ImageSearchStub(self.channel)
         self.collections = services.CollectionsStub(self.channel)
+
+    def watch(self, log: Iterable[bytes]) -> None:
+        for line in log:
+            if b'"level":"INFO"' not in line:
+                self.complaints.append(line)
+                sys.stderr.buffer.write(line)
 
     def __enter__(self) -> "Server":
         return self

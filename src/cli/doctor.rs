@@ -34,7 +34,7 @@ pub struct Doctor {
 impl Doctor {
     pub async fn run(self, output: &Output) -> Result<()> {
         let (bar, options) = (Bar::default(), self.compute.options());
-        let runtime = encoder::runtime_version(options.device, &bar)?;
+        let runtime = encoder::runtime_library(options.device, &bar)?.display().to_string();
         let (model, decoder) =
             (Model::load(&self.model, &bar)?, Arc::new(Decoder::new(self.compute.limits())));
         let start = |options| Encoder::start(model.clone(), decoder.clone(), options, &bar);

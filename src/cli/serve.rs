@@ -96,9 +96,7 @@ impl Setup {
     ) -> Result<(Server, Client)> {
         // Other users of this machine can reach loopback too.
         let mut secret = [0; 16];
-        let random = rustls::crypto::ring::default_provider().secure_random;
-        random
-            .fill(&mut secret)
+        getrandom::fill(&mut secret)
             .map_err(|_| Error::internal("the system gives no random numbers"))?;
         let key = hex::encode(secret);
         let keys = Keys::new(std::slice::from_ref(&key), &[]);

@@ -12,5 +12,5 @@ pub use device::{Device, Options};
 pub use import::Import;
 pub use pipeline::{Encoded, Encoder};
 pub use queue::Lane;
-pub use runtime::runtime_version;
+pub use runtime::runtime_library;
 pub use session::Session;

@@ -28,21 +28,24 @@ static DISABLE_TELEMETRY: extern "C" fn() = {
 
 /// The first caller's device decides which build is loaded. The CUDA build also runs on the CPU.
 pub fn environment(device: Device, progress: &dyn Progress) -> Result<Environment> {
-    static LOADED: Mutex<Option<Environment>> = Mutex::new(None);
+    Ok(loaded(device, progress)?.0)
+}
+
+/// Loads the runtime, and says which file it is. The cache's files are named for their version.
+pub fn runtime_library(device: Device, progress: &dyn Progress) -> Result<PathBuf> {
+    Ok(loaded(device, progress)?.1)
+}
+
+fn loaded(device: Device, progress: &dyn Progress) -> Result<(Environment, PathBuf)> {
+    static LOADED: Mutex<Option<(Environment, PathBuf)>> = Mutex::new(None);
     let mut loaded = LOADED.lock();
     match &*loaded {
-        Some(environment) => Ok(environment.clone()),
+        Some(runtime) => Ok(runtime.clone()),
         None => Ok(loaded.insert(load(device, progress)?).clone()),
     }
 }
 
-/// Loads the runtime, and says which it is.
-pub fn runtime_version(device: Device, progress: &dyn Progress) -> Result<String> {
-    environment(device, progress)?;
-    Ok(ort::info().trim_start_matches("ORT Build Info: ").to_owned())
-}
-
-fn load(device: Device, progress: &dyn Progress) -> Result<Environment> {
+fn load(device: Device, progress: &dyn Progress) -> Result<(Environment, PathBuf)> {
     let (library, remedy) = match env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty()) {
         Some(path) => (PathBuf::from(path), "correct ORT_DYLIB_PATH, or unset it"),
         None => {
@@ -66,7 +69,7 @@ fn load(device: Device, progress: &dyn Progress) -> Result<Environment> {
     let environment = environment
         .map_err(|error| Error::internal(format!("cannot start ONNX Runtime: {error}")))?;
     environment.set_log_level(LogLevel::Error);
-    Ok(environment)
+    Ok((environment, library))
 }
 
 /// Spares a machine with no GPU a large download.

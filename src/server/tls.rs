@@ -67,6 +67,10 @@ impl TlsFiles {
     }
 
     fn load(&self) -> Result<ServerConfig> {
+        #[allow(
+            deprecated,
+            reason = "the post-quantum provider would need a large C library built"
+        )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let builder = ServerConfig::builder_with_provider(provider.clone());
         let builder = builder.with_safe_default_protocol_versions().map_err(unusable)?;

@@ -163,6 +163,7 @@ async fn answers(server: &Server, trusted: &Authority, signer: Option<&Authority
 
     let mut roots = rustls::RootCertStore::empty();
     roots.add(trusted.0.der().clone()).unwrap();
+    #[allow(deprecated, reason = "only one provider is built")]
     let builder = rustls::ClientConfig::builder().with_root_certificates(roots);
     let config = match identity {
         None => builder.with_no_client_auth(),
