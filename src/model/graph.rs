@@ -247,7 +247,7 @@ pub(super) fn describe_pixels(
     describe(name, Some(axes.map(|(name, length)| axis(name, length)).into()))
 }
 
-fn describe(name: &str, shape: Option<Vec<Dimension>>) -> ValueInfoProto {
+pub(super) fn describe(name: &str, shape: Option<Vec<Dimension>>) -> ValueInfoProto {
     let tensor = type_proto::Tensor {
         elem_type: Some(DataType::Float.into()),
         shape: shape.map(|dim| TensorShapeProto { dim }),

@@ -3,6 +3,7 @@
 mod built_in;
 pub mod cache;
 mod card;
+pub mod convnet;
 mod dinov2;
 mod file;
 mod foreign;
@@ -10,7 +11,9 @@ mod graph;
 mod hub;
 mod int8;
 mod onnx;
+mod pooling;
 mod projection;
+mod split;
 mod tensor;
 
 pub use built_in::{BUILT_IN, DEFAULT, IMAGENET_DEVIATION, IMAGENET_MEAN};
@@ -20,5 +23,6 @@ pub use dinov2::{Dinov2, Tokens};
 pub use file::Model;
 pub use graph::{Attribute, Graph, Value};
 pub use hub::{Source, Weights};
+pub use pooling::{Level, Pooling};
 pub use projection::projection;
 pub use tensor::Tensor;
