@@ -4,9 +4,11 @@
 
 pub mod cli;
 pub mod client;
+pub mod dataset;
 pub mod domain;
 pub mod encoder;
 pub mod engine;
+pub mod eval;
 pub mod exchange;
 pub mod files;
 pub mod grpc;
@@ -18,4 +20,6 @@ pub mod picture;
 pub mod server;
 pub mod store;
 pub mod table;
+#[cfg(feature = "train")]
+pub mod train;
 pub mod wire;

@@ -7,6 +7,7 @@ mod collection;
 mod demo;
 mod doctor;
 mod encode;
+mod eval;
 mod items;
 mod logging;
 mod model;
@@ -17,6 +18,8 @@ mod progress;
 mod search;
 mod serve;
 mod target;
+#[cfg(feature = "train")]
+mod train;
 mod transfer;
 
 use std::process::ExitCode;
@@ -58,6 +61,9 @@ enum Command {
     /// Import, export and describe models
     #[command(subcommand)]
     Model(model::ModelCommand),
+    #[cfg(feature = "train")]
+    Train(train::Train),
+    Eval(eval::Eval),
     Import(transfer::Import),
     Export(transfer::Export),
     Backup(backup::Backup),
@@ -100,6 +106,9 @@ impl Command {
             Self::Collection(command) => command.run(output).await,
             Self::Alias(command) => command.run(output).await,
             Self::Model(command) => command.run(output),
+            #[cfg(feature = "train")]
+            Self::Train(command) => command.run(output),
+            Self::Eval(command) => command.run(output),
             Self::Import(command) => command.run(output).await,
             Self::Export(command) => command.run(output).await,
             Self::Backup(command) => command.run(output).await,

@@ -77,6 +77,12 @@ impl Compute {
         }
     }
 
+    /// Runs `work` so that its parallel loops use `--threads` threads.
+    pub fn on_its_threads<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(self.options().threads).build();
+        pool.map_err(std::io::Error::other)?.install(work)
+    }
+
     pub fn limits(&self) -> Limits {
         let default = Limits::default();
         Limits {

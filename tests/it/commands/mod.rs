@@ -2,6 +2,7 @@
 
 mod add;
 mod store;
+mod training;
 mod transfer;
 
 use serde_json::Value;
