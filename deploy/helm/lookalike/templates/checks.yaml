@@ -1,0 +1,25 @@
+{{/* Refuses values that would give an open server, or one that cannot start or be scraped. */}}
+{{- $auth := .Values.auth }}
+{{- $tls := .Values.tls }}
+{{- $monitoring := .Values.monitoring }}
+{{- if not .Values.image.repository }}
+  {{- fail "set image.repository to where you pushed the image that deploy/Dockerfile builds" }}
+{{- end }}
+{{- if not (or $auth.keys $tls.clientCaSecret $auth.allowUnauthenticated) }}
+  {{- fail "auth.keys=false would leave the server open; set tls.clientCaSecret, or auth.allowUnauthenticated if that is meant" }}
+{{- end }}
+{{- if and $auth.allowUnauthenticated (or $auth.keys $tls.clientCaSecret) }}
+  {{- fail "auth.allowUnauthenticated has no effect unless auth.keys is false and tls.clientCaSecret is empty" }}
+{{- end }}
+{{- if and $tls.clientCaSecret (not $tls.secret) }}
+  {{- fail "tls.clientCaSecret needs tls.secret, the server's own certificate" }}
+{{- end }}
+{{- if and $monitoring.serviceMonitor $tls.clientCaSecret (not $monitoring.tlsConfig.cert) }}
+  {{- fail "with tls.clientCaSecret, Prometheus needs a certificate too; set monitoring.tlsConfig.cert and .keySecret" }}
+{{- end }}
+{{- if and $monitoring.alerts (not $monitoring.serviceMonitor) }}
+  {{- fail "monitoring.alerts needs monitoring.serviceMonitor, whose labels the rules select" }}
+{{- end }}
+{{- if and .Values.gpu.enabled (has "dinov2-small-fast" .Values.models) }}
+  {{- fail "dinov2-small-fast runs on the CPU only; take it out of models, or set gpu.enabled=false" }}
+{{- end }}
