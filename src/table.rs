@@ -19,6 +19,7 @@ const HEAD_BYTES: u64 = 64 << 10;
 /// The rows below a header. Errors name the table and the line.
 pub struct Table {
     name: String,
+    separator: u8,
     records: Records<Box<dyn BufRead + Send>>,
     header: Row,
     required: Vec<usize>,
@@ -53,7 +54,7 @@ impl Table {
         let mut records = Records::new(whole, separator);
         while records.next().context(|| &name)?.is_some_and(|row| row.line < header.line) {}
 
-        let table = Self { name: name.to_string(), records, header, required };
+        let table = Self { name: name.to_string(), separator, records, header, required };
         for (index, column) in table.columns() {
             if table.column(column) != Some(index) {
                 let cause = format!("two columns are called {column:?}; rename or remove one");
@@ -66,6 +67,10 @@ impl Table {
     /// Where the required columns are, in the order in which they were asked for.
     pub fn required(&self) -> &[usize] {
         &self.required
+    }
+
+    pub fn separator(&self) -> u8 {
+        self.separator
     }
 
     /// Where an optional column is.

@@ -2,7 +2,9 @@
 //! not take for a formula.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::domain::{Error, Result, excerpt};
@@ -74,75 +76,110 @@ pub(super) fn cell(value: &Value) -> Cow<'_, str> {
     }
 }
 
-/// What the cells of a column have in common.
-#[derive(Clone, Default)]
-pub(super) struct Evidence {
-    kind: Option<Kind>,
-    /// A cell with a comma that is surely a decimal one has been seen.
-    decimal_comma: bool,
-    /// The first cell that is a number in one country's writing and another in another's.
-    doubt: Option<(u64, String)>,
-    decimal_point: bool,
+/// How a cell is written.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Form {
+    Whole,
+    /// A decimal point or comma.
+    Decimal(char),
+    /// As in `1,234`, where the mark may separate decimals or thousands.
+    Either(char),
+    /// As in `1 234` or `1,234.5`.
+    Grouped,
+    /// What spreadsheets and programs write for a number that they do not have.
+    Missing,
+    Other(Kind),
 }
 
-impl Evidence {
-    pub fn see(&mut self, line: u64, cell: &str) {
-        let cell = cell.trim();
-        let digits = cell.strip_prefix(['-', '+']).unwrap_or(cell);
-        let (whole, fraction) =
+impl Form {
+    fn of(cell: &str) -> Self {
+        let digits = cell.strip_prefix('-').unwrap_or(cell);
+        let (whole, rest) =
             digits.split_at(digits.find(|c: char| !c.is_ascii_digit()).unwrap_or(digits.len()));
-        // Leading zeros, a plus sign or many digits make a label, such as a postcode, and not an amount.
-        let amount = (1..=15).contains(&whole.len())
-            && (whole == "0" || !whole.starts_with('0'))
-            && !cell.starts_with('+');
-        let grouped = fraction.len() >= 4
-            && fraction.bytes().all(|byte| byte.is_ascii_digit() || b",.".contains(&byte));
+        // Leading zeros or many digits make a label, such as a postcode, and not an amount.
+        let amount = (1..=15).contains(&whole.len()) && (whole == "0" || !whole.starts_with('0'));
+        let mut groups =
+            rest.split(|c: char| ",.'".contains(c) || c.is_whitespace()).skip(1).peekable();
+        let mut in_thousands =
+            whole.len() <= 3 && whole != "0" && groups.peek().is_some_and(|group| group.len() == 3);
+        while let Some(group) = groups.next() {
+            in_thousands &= group.bytes().all(|byte| byte.is_ascii_digit())
+                && (group.len() == 3 || groups.peek().is_none());
+        }
+        let marks = rest.chars().filter(|c| !c.is_ascii_digit()).count();
 
-        let kind = if amount && Kind::Number.read(cell).is_ok() {
-            let thousands = fraction.len() == 4 && whole.len() <= 3 && whole != "0";
-            match fraction.as_bytes().first() {
-                Some(b',') if thousands => _ = self.doubt.get_or_insert((line, cell.into())),
-                Some(b',') => self.decimal_comma = true,
-                Some(b'.') => self.decimal_point = true,
-                _ => {}
+        match (rest.chars().next(), amount && Kind::Number.read(cell).is_ok()) {
+            (Some(mark @ (',' | '.')), true) if in_thousands => Self::Either(mark),
+            (Some(mark @ (',' | '.')), true) => Self::Decimal(mark),
+            (_, true) => Self::Whole,
+            // Three marks or more are likelier to be an address, as in 192.168.100.1.
+            (Some(mark), _) if amount && in_thousands && !mark.is_alphabetic() && marks <= 2 => {
+                Self::Grouped
             }
-            Kind::Number
-        } else if amount && grouped && fraction.contains(',') {
-            (self.doubt, self.decimal_point) = (Some((line, cell.into())), true);
-            Kind::Number
-        } else {
-            [Kind::Bool, Kind::List]
-                .into_iter()
-                .find(|kind| kind.read(cell).is_ok())
-                .unwrap_or(Kind::Text)
-        };
-        self.kind =
-            Some(if self.kind.is_none_or(|so_far| so_far == kind) { kind } else { Kind::Text });
+            _ if is_missing(cell) => Self::Missing,
+            _ => Self::Other(
+                [Kind::Bool, Kind::List]
+                    .into_iter()
+                    .find(|kind| kind.read(cell).is_ok())
+                    .unwrap_or(Kind::Text),
+            ),
+        }
     }
 
-    /// The column's kind: the one given, or else the one that all its cells have.
-    pub fn kind(&self, name: &str, given: Option<Kind>) -> Result<Kind> {
-        let kind = given.or(self.kind).unwrap_or(Kind::Text);
-        match &self.doubt {
-            Some((line, cell))
-                if kind == Kind::Number && (self.decimal_point || !self.decimal_comma) =>
-            {
-                Err(Error::invalid(format!(
-                    "line {line}: the comma in {cell:?} may mark thousands or decimals; write numbers \
-                     with no thousands separator and a decimal point, or call the column \"{name}:text\""
-                )))
-            }
-            _ => Ok(kind),
+    fn kind(self) -> Option<Kind> {
+        match self {
+            Self::Other(kind) => Some(kind),
+            Self::Missing => None,
+            _ => Some(Kind::Number),
         }
     }
 }
 
-/// Blank text counts, so that it differs from an empty cell.
+pub(super) fn is_missing(cell: &str) -> bool {
+    let marks =
+        ["-", "n/a", "na", "nan", "null", "none", "#n/a", "#div/0!", "#value!", "#ref!", "#num!"];
+    marks.iter().any(|mark| cell.trim().eq_ignore_ascii_case(mark))
+}
+
+/// The forms that a column's cells take, each with the first line and cell that has it.
+#[derive(Clone, Default)]
+pub(super) struct Evidence(BTreeMap<Form, (u64, String)>);
+
+impl Evidence {
+    pub fn see(&mut self, line: u64, cell: &str) {
+        self.0.entry(Form::of(cell.trim())).or_insert_with(|| (line, cell.trim().into()));
+    }
+
+    /// The column's kind: the one given, or else the one that all its cells have. `usual` is the
+    /// decimal mark that the file's separator implies, if it implies one.
+    pub fn kind(&self, name: &str, given: Option<Kind>, usual: Option<char>) -> Result<Kind> {
+        let shared = self.0.keys().filter_map(|form| form.kind()).all_equal_value().ok();
+        let gaps = self.0.contains_key(&Form::Missing);
+        let kind =
+            given.or(shared.filter(|&kind| kind == Kind::Number || !gaps)).unwrap_or(Kind::Text);
+
+        let is_sure = |mark| self.0.contains_key(&Form::Decimal(mark));
+        let in_doubt = |form: &Form| match *form {
+            Form::Either(mark) => {
+                is_sure(if mark == '.' { ',' } else { '.' })
+                    || !is_sure(mark) && usual != Some(mark)
+            }
+            form => form == Form::Grouped,
+        };
+        match self.0.iter().find(|(form, _)| kind == Kind::Number && in_doubt(form)) {
+            None => Ok(kind),
+            Some((_, (line, cell))) => Err(Error::invalid(format!(
+                "line {line}: {cell:?} may have a thousands separator, and so could be read in two \
+                 ways; save numbers without one, or call the column \"{name}:text\""
+            ))),
+        }
+    }
+}
+
+/// Blank text and outer spaces count too, since reading would drop them.
 fn needs_guard(text: &str) -> bool {
     let text = text.trim_start_matches('\'');
-    text.trim().is_empty()
-        || text.starts_with(['\t', '\r'])
-        || text.trim_start().starts_with(['=', '+', '-', '@'])
+    text.is_empty() || text != text.trim() || text.starts_with(['=', '+', '-', '@'])
 }
 
 /// Puts an apostrophe before text that a spreadsheet would run.
@@ -151,5 +188,5 @@ pub(super) fn guarded(text: &str) -> Cow<'_, str> {
 }
 
 pub(super) fn unguarded(cell: &str) -> &str {
-    cell.strip_prefix('\'').filter(|text| needs_guard(text)).unwrap_or(cell)
+    cell.strip_prefix('\'').filter(|text| needs_guard(text)).unwrap_or(cell.trim())
 }

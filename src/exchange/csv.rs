@@ -9,7 +9,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-use super::column::{Evidence, Kind, cell, guarded, unguarded};
+use super::column::{Evidence, Kind, cell, guarded, is_missing, unguarded};
 use super::{Entry, Record, Records, Sink, jsonl, parse_hex};
 use crate::domain::{Context, Error, Result};
 use crate::table::{Row, Table};
@@ -34,6 +34,9 @@ pub fn read_csv(path: &Path) -> Result<Records> {
     let record = move |row: &Row| {
         let mut attributes = Map::new();
         for column in columns.iter().filter(|column| is_filled(row, column.index)) {
+            if column.kind == Kind::Number && is_missing(row.cell(column.index)) {
+                continue;
+            }
             let value = column.kind.read(row.cell(column.index)).context(|| &column.name)?;
             attributes.insert(column.name.clone(), value);
         }
@@ -64,12 +67,14 @@ fn attribute_columns(path: &Path) -> Result<Vec<Column>> {
             evidence.see(row.line, row.cell(*index));
         }
     }
+    // Semicolons are what spreadsheets use where the decimal mark is a comma.
+    let usual = (table.separator() != b';').then_some('.');
     let decide = |(index, header, evidence): (usize, String, Evidence)| {
         let (name, given) = Kind::split(unguarded(&header));
         Ok(Column {
             index,
             name: name.into(),
-            kind: evidence.kind(name, given).context(|| path.display())?,
+            kind: evidence.kind(name, given, usual).context(|| path.display())?,
         })
     };
     columns.into_iter().map(decide).collect()
@@ -94,7 +99,7 @@ impl Rows<'_> {
         let names = self.columns.keys().map(|(name, _)| name.as_str()).chain(REQUIRED);
         let plain = names.filter(|other| other.eq_ignore_ascii_case(name)).count() == 1
             && Kind::split(name).1.is_none()
-            && evidence.kind(name, None) == Ok(kind);
+            && evidence.kind(name, None, Some('.')) == Ok(kind);
         guarded(&if plain { name.into() } else { format!("{name}:{}", kind.name()) }).into()
     }
 }

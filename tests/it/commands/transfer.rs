@@ -59,7 +59,24 @@ fn a_csv_as_a_spreadsheet_saves_it_reads_as_the_clean_one() {
     assert_eq!(clean[0]["attributes"], json!({"price": 1.5, "zip": "01234", "new": true}));
     let saved = "\u{feff}Stock list;;;;\r\n\r\nID;Code;price;zip;new\r\na;0x00FF;1,5;01234;TRUE\r\n;;;;\r\nb; 0A0B ;20;99999;FALSE\r\n";
     assert_eq!(imported("A.CSV", saved, ""), clean);
-    refused("a.csv", "id;code;price\na;00;1,234\n", "line 2: the comma in \"1,234\"");
+    refused(
+        "a.csv",
+        "id;code;price\na;00;1,234\n",
+        "line 2: \"1,234\" may have a thousands separator",
+    );
+    for cells in ["1.200", "1 200", "1,5\nb;00;1.200"] {
+        refused("a.csv", format!("id;code;price\na;00;{cells}\n"), "thousands");
+    }
+    let gappy = imported(
+        "a.csv",
+        "id, code, price, host\n a, 00, 1.250, 192.168.100.1\nb, 01, #N/A, 10.100.100.2\n",
+        "",
+    );
+    assert_eq!(
+        gappy[0],
+        json!({"id": "a", "code": "00", "attributes": {"price": 1.25, "host": "192.168.100.1"}})
+    );
+    assert_eq!(gappy[1]["attributes"], json!({"host": "10.100.100.2"}));
     refused("a.csv", "id,code,price\na,00,\"1,234.50\"\n", "thousands");
 }
 
