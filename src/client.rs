@@ -131,6 +131,30 @@ impl Client {
         Ok(self.image_search().insert(requests).await?.into_inner().map_err(Error::from))
     }
 
+    /// Groups and progress as they come, with the parts of a large group joined again.
+    pub async fn find_duplicates(
+        &self,
+        request: FindDuplicatesRequest,
+    ) -> Result<impl Stream<Item = Result<FindDuplicatesResponse>> + use<>> {
+        let responses = self.image_search().find_duplicates(request).await?.into_inner();
+        let mut unfinished = Vec::<DuplicateGroup>::new();
+        Ok(responses.map_err(Error::from).map_ok(
+            move |FindDuplicatesResponse { groups, progress }| {
+                for group in groups {
+                    match unfinished.last_mut().filter(|_| group.continued) {
+                        Some(start) => {
+                            start.ids.extend(group.ids.into_iter().skip(1));
+                            start.distances.extend(group.distances.into_iter().skip(1));
+                        }
+                        None => unfinished.push(group),
+                    }
+                }
+                let whole = unfinished.len().saturating_sub(usize::from(progress < 1.0));
+                FindDuplicatesResponse { groups: unfinished.drain(..whole).collect(), progress }
+            },
+        ))
+    }
+
     /// Every page of a search, each fetched when it is asked for.
     pub fn search_pages(
         &self,

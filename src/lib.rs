@@ -13,6 +13,7 @@ pub mod exchange;
 pub mod files;
 pub mod grpc;
 pub mod hamming;
+pub mod html;
 pub mod index;
 pub mod metrics;
 pub mod model;

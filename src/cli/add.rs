@@ -12,7 +12,7 @@ use serde::Serialize;
 use tokio::sync::mpsc;
 
 use super::collection::prepare_for_pictures;
-use super::output::{Output, counted};
+use super::output::{Output, counted, printable};
 use super::progress::Bar;
 use super::target::{Encoding, Missing, Place};
 use crate::client::Client;
@@ -22,7 +22,7 @@ use crate::files::{self, Found, Reason, Skipped, Walk, id_to_path, path_to_id};
 use crate::wire::v1::{DeleteRequest, GetRequest, InsertRequest, Item, ListRequest, item};
 
 /// The attributes by which a file is known to be unchanged.
-const BYTES: &str = "bytes";
+pub const BYTES: &str = "bytes";
 const MODIFIED: &str = "modified";
 
 /// Files read, and lookups made, at a time.
@@ -43,6 +43,14 @@ pub struct Add {
     #[arg(long)]
     prune: bool,
 
+    /// Leave out each picture that is a copy of one in the collection, and say of which
+    #[arg(long, conflicts_with = "no_thumbnails")]
+    skip_copies: bool,
+
+    /// Make the collection without thumbnails, which take about 12 kB a picture
+    #[arg(long)]
+    no_thumbnails: bool,
+
     #[command(flatten)]
     encoding: Encoding,
 
@@ -56,19 +64,21 @@ pub struct Adding<'a> {
     pub collection: &'a str,
     pub id_prefix: Option<&'a str>,
     pub max_bytes: u64,
+    pub skip_copies: bool,
 }
 
 #[derive(Default, Serialize)]
 pub struct Summary {
     pub added: u64,
     unchanged: u64,
+    copies: u64,
     failed: u64,
     /// Of those added, the pictures of one colour.
     flat: u64,
     pruned: u64,
     skipped: u64,
     #[serde(skip)]
-    named_failed: bool,
+    pub named_failed: bool,
 }
 
 impl Add {
@@ -80,17 +90,22 @@ impl Add {
         let Place { target, collection } = &self.place;
         let client = target.connect_to_encode(Missing::Create, collection, &self.encoding).await?;
         let model = self.encoding.model.as_deref().filter(|_| target.is_remote());
-        prepare_for_pictures(&client, collection, model).await?;
+        prepare_for_pictures(&client, collection, model, !self.no_thumbnails).await?;
 
         let max_bytes = self.encoding.compute.limits().max_bytes;
-        let adding =
-            Adding { client: &client, collection, id_prefix: self.id_prefix.as_deref(), max_bytes };
+        let adding = Adding {
+            client: &client,
+            collection,
+            id_prefix: self.id_prefix.as_deref(),
+            max_bytes,
+            skip_copies: self.skip_copies,
+        };
         let mut summary = adding.add(&mut walk, output).await?;
         if self.prune {
             summary.pruned = adding.prune(&walk).await?;
         }
         output.emit(&summary, || summary.describe(&walk.skipped))?;
-        conclude(summary.added + summary.unchanged, summary.named_failed)
+        conclude(summary.added + summary.unchanged + summary.copies, summary.named_failed)
     }
 
     /// An empty folder is what a disk that is not mounted looks like.
@@ -157,6 +172,13 @@ impl Adding<'_> {
             let refused =
                 acknowledged.errors.into_iter().find_map(|failure| failure.error).map(Error::from);
             match refused.map_or(sent, Err) {
+                Ok(true) if let Some(copy) = acknowledged.copies.first() => {
+                    summary.copies += 1;
+                    let json = serde_json::json!({"path": path, "copy_of": copy.copy_of});
+                    let text =
+                        || format!("{}: a copy of {}", printable(&path), printable(&copy.copy_of));
+                    bar.around(|| output.emit(json, text))?;
+                }
                 Ok(true) => summary.added += 1,
                 Ok(false) => walk.skipped.add(Reason::NotAPicture),
                 Err(error) => {
@@ -202,7 +224,7 @@ impl Adding<'_> {
             let request = GetRequest {
                 collection: self.collection.into(),
                 ids: ids.collect(),
-                min_sequence: 0,
+                ..Default::default()
             };
             let stored = self.client.image_search().get(request).await?.into_inner().items;
             let mut stored: HashMap<_, _> =
@@ -213,7 +235,7 @@ impl Adding<'_> {
                 let before = stored.remove(&id).flatten().unwrap_or_default();
                 let attributes = stamped(before.clone(), file);
                 (attributes != before).then(|| {
-                    (file.clone(), Item { id, content: None, attributes: Some(attributes) })
+                    (file.clone(), Item { id, attributes: Some(attributes), ..Item::default() })
                 })
             });
             Ok::<_, Error>(changed.collect::<Vec<_>>())
@@ -228,7 +250,7 @@ impl Adding<'_> {
         changed: Vec<(Found, Item)>,
         fates: mpsc::UnboundedSender<(Found, Result<bool>)>,
     ) -> impl Stream<Item = InsertRequest> + use<> {
-        let (collection, max_bytes) = (self.collection.to_owned(), self.max_bytes);
+        let (collection, &Self { max_bytes, skip_copies, .. }) = (self.collection.to_owned(), self);
         let reading = stream::iter(changed).map(move |(file, item)| async move {
             let image = read(&file, max_bytes).await;
             (file, item, image)
@@ -242,6 +264,7 @@ impl Adding<'_> {
             InsertRequest {
                 collection: collection.clone(),
                 items: Vec::from_iter(item),
+                skip_copies,
                 ..Default::default()
             }
         })
@@ -304,9 +327,12 @@ fn stamped(mut attributes: Struct, file: &Found) -> Struct {
 impl Summary {
     pub fn describe(&self, skipped: &Skipped) -> String {
         let mut text = format!("Added {}", counted(self.added, "picture"));
-        for (count, what) in
-            [(self.unchanged, "unchanged"), (self.failed, "failed"), (self.pruned, "pruned")]
-        {
+        for (count, what) in [
+            (self.unchanged, "unchanged"),
+            (self.copies, "left out as copies"),
+            (self.failed, "failed"),
+            (self.pruned, "pruned"),
+        ] {
             if count > 0 {
                 text += &format!(", {} {what}", indicatif::HumanCount(count));
             }

@@ -13,7 +13,7 @@ use super::output::{Output, counted};
 use super::progress::Bar;
 use super::target::{Missing, Target};
 use crate::domain::{Context, Progress, Result, Unit};
-use crate::exchange::Replacement;
+use crate::files::Replacement;
 use crate::store::{self, Snapshot, Store};
 use crate::wire::v1::BackupRequest;
 

@@ -70,7 +70,7 @@ impl Bench {
             "p99 ms"
         ))?;
 
-        create(&client, COLLECTION, Codes::Bits(width.bits() as u32)).await?;
+        create(&client, COLLECTION, Codes::Bits(width.bits() as u32), false).await?;
         fill(&client, items, width).await?.report("Insert codes", output)?;
 
         let query = |seed: u64, k| SearchRequest {
@@ -157,7 +157,7 @@ async fn fill(client: &Client, items: u64, width: Width) -> Result<Timing> {
             // An odd multiplier gives every number another id, in no order.
             id: format!("{:016x}", number.wrapping_mul(0x9e37_79b9_7f4a_7c15)),
             content: Some(item::Content::Code(random_code(&mut rng, width))),
-            attributes: None,
+            ..Default::default()
         };
         let items = (first..items.min(first + ITEMS_A_REQUEST)).map(item).collect();
         InsertRequest { collection: COLLECTION.into(), items, ..Default::default() }

@@ -31,6 +31,9 @@ pub enum CollectionCommand {
         /// Take codes of this many bits, and no pictures
         #[arg(long, conflicts_with = "model", value_name = "N")]
         bits: Option<u32>,
+        /// Keep a thumbnail of each picture, for the web page and for telling copies
+        #[arg(long, conflicts_with = "bits")]
+        thumbnails: bool,
         #[command(flatten)]
         target: Target,
     },
@@ -45,6 +48,16 @@ pub enum CollectionCommand {
     Show {
         #[arg(default_value = Name::DEFAULT)]
         name: String,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Change a collection's settings
+    #[command(after_help = "Example:\n  lookalike collection set products --thumbnails true")]
+    Set {
+        name: String,
+        /// Whether to keep a thumbnail of each picture that is added from now on
+        #[arg(long, required = true, action = clap::ArgAction::Set)]
+        thumbnails: bool,
         #[command(flatten)]
         target: Target,
     },
@@ -89,18 +102,23 @@ impl CollectionCommand {
     pub async fn run(self, output: &Output) -> Result<()> {
         match self {
             Self::Create { name, bits: Some(bits), target, .. } => show(
-                &create(&target.connect(Missing::Create).await?, &name, Codes::Bits(bits)).await?,
+                &create(&target.connect(Missing::Create).await?, &name, Codes::Bits(bits), false)
+                    .await?,
                 output,
             ),
-            Self::Create { name, model, target, .. } => {
+            Self::Create { name, model, thumbnails, target, .. } => {
                 let local = model.as_deref().unwrap_or(model::DEFAULT);
                 let read = |store: &Store, bar: &Bar| Models::read(store, local, bar).map(Some);
                 let client =
                     target.connect_with(Missing::Create, &Compute::default(), read).await?;
                 let codes =
                     loaded_model(&client, model.as_deref().filter(|_| target.is_remote())).await?;
-                show(&create(&client, &name, codes).await?, output)
+                show(&create(&client, &name, codes, thumbnails).await?, output)
             }
+            Self::Set { name, thumbnails, target } => show(
+                &set_thumbnails(&target.connect(Missing::Fail).await?, &name, thumbnails).await?,
+                output,
+            ),
             Self::List { target } => {
                 let collections = target.connect(Missing::Fail).await?.all_collections().await?;
                 collections.iter().try_for_each(|collection| show(collection, output))
@@ -154,9 +172,19 @@ impl AliasCommand {
     }
 }
 
-pub async fn create(client: &Client, name: &str, codes: Codes) -> Result<Collection> {
-    let request = CreateCollectionRequest { name: name.into(), codes: Some(codes) };
+pub async fn create(
+    client: &Client,
+    name: &str,
+    codes: Codes,
+    thumbnails: bool,
+) -> Result<Collection> {
+    let request = CreateCollectionRequest { name: name.into(), codes: Some(codes), thumbnails };
     Ok(client.collections().create_collection(request).await?.into_inner())
+}
+
+async fn set_thumbnails(client: &Client, name: &str, thumbnails: bool) -> Result<Collection> {
+    let request = UpdateCollectionRequest { name: name.into(), thumbnails: Some(thumbnails) };
+    Ok(client.collections().update_collection(request).await?.into_inner())
 }
 
 pub async fn find(client: &Client, name: &str) -> Result<Option<Collection>> {
@@ -166,11 +194,17 @@ pub async fn find(client: &Client, name: &str) -> Result<Option<Collection>> {
     }
 }
 
-/// Makes sure that there is a collection which takes pictures.
-pub async fn prepare_for_pictures(client: &Client, name: &str, model: Option<&str>) -> Result<()> {
+/// Makes sure that there is a collection which takes pictures. An empty `default` counts as new,
+/// since a server makes one unasked.
+pub async fn prepare_for_pictures(
+    client: &Client,
+    name: &str,
+    model: Option<&str>,
+    thumbnails: bool,
+) -> Result<()> {
     match (find(client, name).await?, model) {
         (None, _) => {
-            let made = create(client, name, loaded_model(client, model).await?).await?;
+            let made = create(client, name, loaded_model(client, model).await?, thumbnails).await?;
             eprintln!(
                 "Made the collection {} with the model {}.",
                 made.name,
@@ -181,6 +215,17 @@ pub async fn prepare_for_pictures(client: &Client, name: &str, model: Option<&st
             return Err(Error::precondition(format!(
                 "the collection {name} has the model {:?}, not {model:?}; leave --model out, or name a new collection",
                 found.model
+            )));
+        }
+        (Some(found), _)
+            if found.name == Name::DEFAULT && found.count == 0 && !found.model.is_empty() =>
+        {
+            set_thumbnails(client, name, thumbnails).await?;
+        }
+        (Some(found), _) if found.thumbnails && !thumbnails => {
+            return Err(Error::precondition(format!(
+                "the collection {name} keeps thumbnails; turn them off with `lookalike collection \
+                 set {name} --thumbnails false`"
             )));
         }
         (Some(_), _) => {}
@@ -208,9 +253,10 @@ async fn loaded_model(client: &Client, name: Option<&str>) -> Result<Codes> {
 }
 
 pub fn show(collection: &Collection, output: &Output) -> Result<()> {
-    let Collection { name, bits, count, model, fingerprint, aliases, attribute_names } = collection;
+    let Collection { name, bits, count, model, fingerprint, aliases, attribute_names, thumbnails } =
+        collection;
     let json = json!({"name": name, "bits": bits, "count": count, "model": model, "fingerprint": fingerprint,
-        "aliases": aliases, "attribute_names": attribute_names});
+        "aliases": aliases, "attribute_names": attribute_names, "thumbnails": thumbnails});
     output.emit(json, || {
         let source = if model.is_empty() {
             "codes only".into()
@@ -222,7 +268,8 @@ pub fn show(collection: &Collection, output: &Output) -> Result<()> {
         } else {
             format!(", also called {}", aliases.join(", "))
         };
-        format!("{name}: {} of {bits} bits, {source}{aliases}", counted(*count, "item"))
+        let thumbnails = if *thumbnails { ", with thumbnails" } else { "" };
+        format!("{name}: {} of {bits} bits, {source}{thumbnails}{aliases}", counted(*count, "item"))
     })
 }
 

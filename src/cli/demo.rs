@@ -7,6 +7,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::add::{Adding, conclude, walk};
+use super::collection::prepare_for_pictures;
 use super::options::Compute;
 use super::output::{Output, printable};
 use super::serve::Setup;
@@ -51,6 +52,7 @@ impl Demo {
         let limits = self.compute.limits();
         let (server, client) =
             Setup::serve_privately(scratch.path().join("store"), self.model, self.compute).await?;
+        prepare_for_pictures(&client, "", None, true).await?;
         let collection = client.collection("").await?;
         output.say(format_args!(
             "A server is running at {}, with the model {} ({} bits a picture).",
@@ -64,6 +66,7 @@ impl Demo {
             collection: "",
             id_prefix: Some(""),
             max_bytes: limits.max_bytes,
+            skip_copies: false,
         };
         let summary = adding.add(&mut walk, output).await?;
         conclude(summary.added, false)?;
@@ -83,7 +86,7 @@ impl Demo {
         }
         output.say(format_args!(
             "\nThe original came first {first} times out of {tried}.\n\
-             Next: `lookalike add FOLDER`, then `lookalike search PICTURE`; or `lookalike serve`."
+             Next: `lookalike add FOLDER`, then `lookalike search PICTURE`, or `lookalike serve` for a web page."
         ))?;
         drop(client);
         server.shut_down(Duration::ZERO).await

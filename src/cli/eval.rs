@@ -13,7 +13,7 @@ use super::progress::Bar;
 use crate::dataset::{Pairs, Set, feature_folder};
 use crate::domain::{Error, Result};
 use crate::eval::{Benchmark, Coder, Evaluation, match_pairs};
-use crate::exchange::Replacement;
+use crate::files::Replacement;
 use crate::model::{self, Card, Model};
 
 /// Measure how well a model's codes find pictures of the same class

@@ -105,7 +105,7 @@ impl Get {
             let request = GetRequest {
                 collection: self.place.collection.clone(),
                 ids: ids.into(),
-                min_sequence: 0,
+                ..Default::default()
             };
             for item in client.image_search().get(request).await?.into_inner().items {
                 found.insert(item.id.clone());
@@ -154,7 +154,7 @@ impl SetAttributes {
         let request = GetRequest {
             collection: collection.clone(),
             ids: vec![self.id.clone()],
-            min_sequence: 0,
+            ..Default::default()
         };
         let item = client.get(request).await?.into_inner().items.pop();
         let mut attributes = Record::from(item.ok_or_else(|| no_such_item(&self.id))?).attributes;

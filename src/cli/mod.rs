@@ -6,6 +6,7 @@ mod bench;
 mod collection;
 mod demo;
 mod doctor;
+mod duplicates;
 mod encode;
 mod eval;
 mod items;
@@ -22,9 +23,10 @@ mod target;
 mod train;
 mod transfer;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use output::{Output, printable};
 
 use crate::domain::Result;
@@ -47,6 +49,7 @@ enum Command {
     Serve(serve::Serve),
     Add(add::Add),
     Search(search::Search),
+    Duplicates(duplicates::Duplicates),
     Encode(encode::Encode),
     Get(items::Get),
     List(items::List),
@@ -71,6 +74,12 @@ enum Command {
     Verify(backup::Verify),
     Doctor(doctor::Doctor),
     Bench(bench::Bench),
+    /// Print the script that makes a shell complete these commands
+    #[command(after_help = "Examples:\n  source <(lookalike completions bash)\n  \
+                            lookalike completions fish > ~/.config/fish/completions/lookalike.fish")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 pub fn main() -> ExitCode {
@@ -98,6 +107,7 @@ impl Command {
             Self::Serve(command) => command.run().await,
             Self::Add(command) => command.run(output).await,
             Self::Search(command) => command.run(output).await,
+            Self::Duplicates(command) => command.run(output).await,
             Self::Encode(command) => command.run(output).await,
             Self::Get(command) => command.run(output).await,
             Self::List(command) => command.run(output).await,
@@ -116,6 +126,27 @@ impl Command {
             Self::Bench(command) => command.run(output).await,
             Self::Doctor(command) => command.run(output).await,
             Self::Verify(command) => command.run(output),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "lookalike", &mut script);
+                Ok(Write::write_all(&mut &*output, &script)?)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_an_example() {
+        let mut commands = vec![Cli::command()];
+        while let Some(command) = commands.pop() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let name = command.get_name();
+            assert!(command.has_subcommands() || help.contains(name), "{name}");
+            commands.extend(command.get_subcommands().cloned());
         }
     }
 }

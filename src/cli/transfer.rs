@@ -15,7 +15,8 @@ use super::output::{Output, counted};
 use super::progress::Bar;
 use super::target::{Missing, Place};
 use crate::domain::{Context, Error, Progress, Result, Unit, Width};
-use crate::exchange::{self, Entry, NpyIds, Record, Records, Replacement, Sink};
+use crate::exchange::{self, Entry, NpyIds, Record, Records, Sink};
+use crate::files::Replacement;
 use crate::wire::v1::create_collection_request::Codes;
 use crate::wire::v1::{InsertRequest, Item};
 
@@ -130,7 +131,7 @@ impl Import {
         if known.is_none() {
             let width = width.map_or_else(|| exchange::width_of_first(&mut records), Ok);
             let bits = width.context(|| self.file.display())?.bits() as u32;
-            create(&client, name, Codes::Bits(bits)).await?;
+            create(&client, name, Codes::Bits(bits), false).await?;
             eprintln!("Made the collection {name}, for codes of {bits} bits.");
         }
 

@@ -110,11 +110,11 @@ impl Code {
 
     /// The Hamming distance to a code of the same width.
     pub fn distance(&self, other: &Self) -> u32 {
-        self.distance_to_packed(&other.0)
+        Self::distance_between(&self.0, &other.0)
     }
 
-    pub fn distance_to_packed(&self, other: &[u8]) -> u32 {
-        self.0.iter().zip(other).map(|(a, b)| (a ^ b).count_ones()).sum()
+    pub fn distance_between(packed: &[u8], other: &[u8]) -> u32 {
+        packed.iter().zip(other).map(|(a, b)| (a ^ b).count_ones()).sum()
     }
 
     /// How well these bits agree with a query's real outputs: their cosine, reading the bits as ±1.

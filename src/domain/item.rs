@@ -11,6 +11,8 @@ pub struct Item {
     pub id: Id,
     pub code: Code,
     pub attributes: Attributes,
+    /// What `picture::Thumbnail` reads. Empty if there is none, or if it was not asked for.
+    pub thumbnail: Vec<u8>,
 }
 
 /// Any text of 1 to 1,024 bytes. Ids order as their bytes do.

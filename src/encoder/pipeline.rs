@@ -34,6 +34,8 @@ pub struct Encoded {
     pub outputs: Vec<f32>,
     /// Whether the picture is one colour throughout.
     pub flat: bool,
+    /// Empty unless it was asked for.
+    pub thumbnail: Vec<u8>,
 }
 
 /// Dropping it waits for the work that has begun.
@@ -64,6 +66,7 @@ struct Runner {
 /// A caller's place in the pipeline.
 struct Ticket {
     lane: Lane,
+    wants_thumbnail: bool,
     permit: OwnedSemaphorePermit,
     reply: oneshot::Sender<Result<Encoded>>,
 }
@@ -72,6 +75,7 @@ struct Input {
     size: [usize; 2],
     pixels: Vec<f32>,
     flat: bool,
+    thumbnail: Vec<u8>,
 }
 
 impl Encoder {
@@ -123,13 +127,22 @@ impl Encoder {
     }
 
     /// Waits for room if the lane is full. Dropping the future skips the stages yet to begin.
-    #[tracing::instrument(level = "debug", skip_all, fields(bytes = image.len()))]
     pub async fn encode(&self, image: Bytes, lane: Lane) -> Result<Encoded> {
+        self.submit(image, lane, false).await
+    }
+
+    /// The same, for a picture that is to be stored.
+    pub async fn encode_to_store(&self, image: Bytes, thumbnail: bool) -> Result<Encoded> {
+        self.submit(image, Lane::Bulk, thumbnail).await
+    }
+
+    #[tracing::instrument(name = "encode", level = "debug", skip_all, fields(bytes = image.len()))]
+    async fn submit(&self, image: Bytes, lane: Lane, wants_thumbnail: bool) -> Result<Encoded> {
         let _waiting = metrics::Queue::Encode.enter();
         let shared = self.shared.clone();
         let permits = shared.permits[lane as usize].clone();
         let enter = move |permit, reply| {
-            shared.to_decode.push(lane, (Ticket { lane, permit, reply }, image));
+            shared.to_decode.push(lane, (Ticket { lane, wants_thumbnail, permit, reply }, image));
         };
         let (mut reply, answer) = oneshot::channel();
         if let Ok(permit) = permits.clone().try_acquire_owned() {
@@ -171,18 +184,22 @@ impl Shared {
             if ticket.reply.is_closed() {
                 continue;
             }
-            match Stage::Decode.time(|| contain(|| self.decode(&image))) {
+            match Stage::Decode.time(|| contain(|| self.decode(&image, ticket.wants_thumbnail))) {
                 Ok(input) => self.to_run.push(ticket.lane, (ticket, input)),
                 Err(error) => ticket.answer(Err(error)),
             }
         }
     }
 
-    fn decode(&self, image: &[u8]) -> Result<Input> {
+    fn decode(&self, image: &[u8], wants_thumbnail: bool) -> Result<Input> {
         let preprocess = &self.model.card().preprocess;
-        let picture = self.decoder.decode(image, &preprocess.resize)?;
+        let (picture, thumbnail) = if wants_thumbnail {
+            self.decoder.decode_with_thumbnail(image, &preprocess.resize)?
+        } else {
+            (self.decoder.decode(image, &preprocess.resize)?, Vec::new())
+        };
         let size = [picture.height() as usize, picture.width() as usize];
-        Ok(Input { size, pixels: preprocess.tensor(&picture), flat: picture.is_flat() })
+        Ok(Input { size, pixels: preprocess.tensor(&picture), flat: picture.is_flat(), thumbnail })
     }
 }
 
@@ -199,7 +216,7 @@ impl Runner {
                     for ((ticket, input), row) in
                         tickets.into_iter().zip(inputs).zip(outputs.rows())
                     {
-                        ticket.answer(Encoded::new(row, input.flat));
+                        ticket.answer(Encoded::new(row, input));
                     }
                 }
                 Err(error) => tickets.into_iter().for_each(|t| t.answer(Err(error.clone()))),
@@ -225,9 +242,9 @@ impl Runner {
 }
 
 impl Encoded {
-    fn new(outputs: &[f32], flat: bool) -> Result<Self> {
+    fn new(outputs: &[f32], Input { flat, thumbnail, .. }: Input) -> Result<Self> {
         require_finite(outputs)?;
-        Ok(Self { code: Code::from_outputs(outputs), outputs: outputs.into(), flat })
+        Ok(Self { code: Code::from_outputs(outputs), outputs: outputs.into(), flat, thumbnail })
     }
 }
 

@@ -1,15 +1,18 @@
 //! Making, describing and removing collections and aliases, and backing them up.
 
-use std::io::Write;
+use std::io::{BufWriter, Write};
 use std::sync::Arc;
 
+use futures::Stream;
 use itertools::Itertools;
 
+use super::feed::{CHUNK_BYTES, feed};
 use super::limits::{ENTRY_BYTES, REPLY_BYTES};
 use super::models::built_in_name;
 use super::token::Pager;
 use super::{Engine, Models, Page, offload};
 use crate::domain::{Error, Name, Result, Silent, Width};
+use crate::metrics;
 use crate::store::{Collection, ModelRef, Op, Snapshot};
 
 /// Where a new collection's codes come from.
@@ -43,6 +46,7 @@ impl Engine {
         self: &Arc<Self>,
         name: &str,
         codes: Option<Codes>,
+        thumbnails: bool,
     ) -> Result<Description> {
         let name = Name::new(name)?;
         let (width, model) = match codes {
@@ -65,14 +69,27 @@ impl Engine {
                 (card.bits, Some(ModelRef { name: card.name, fingerprint: card.fingerprint }))
             }
         };
-        self.store.commit(Op::Create { name: name.clone(), width, model }).await?;
+        check_thumbnails(thumbnails, model.as_ref())?;
+        self.store.commit(Op::Create { name: name.clone(), width, model, thumbnails }).await?;
         self.describe(name.as_str())
+    }
+
+    pub async fn update_collection(
+        &self,
+        name: &str,
+        thumbnails: Option<bool>,
+    ) -> Result<Description> {
+        if let Some(thumbnails) = thumbnails {
+            check_thumbnails(thumbnails, self.describe(name)?.collection.model.as_ref())?;
+            self.change(Op::SetThumbnails { name: Name::new(name)?, thumbnails }).await?;
+        }
+        self.describe(name)
     }
 
     /// Makes the collection `default` for the first model, unless the name is taken.
     pub async fn ensure_default(self: &Arc<Self>) -> Result<()> {
         if let (Err(_), Some(card)) = (self.describe(""), self.models.cards().next()) {
-            self.create_collection("", Some(Codes::Model(card.fingerprint.clone()))).await?;
+            self.create_collection("", Some(Codes::Model(card.fingerprint.clone())), false).await?;
         }
         Ok(())
     }
@@ -126,8 +143,17 @@ impl Engine {
         self.change(Op::DropAlias { alias: explicit(alias, "the alias")? }).await
     }
 
-    /// Writes an archive of the store as it is now. It blocks, and holds up no other request.
-    pub fn backup<W: Write>(&self, out: W) -> Result<W> {
+    /// The bytes of an archive of the store as it is now. It holds up no other request.
+    pub fn backup(self: &Arc<Self>) -> Result<impl Stream<Item = Result<Vec<u8>>> + use<>> {
+        let turn = self.backup_turns.clone().try_acquire_owned();
+        let (turn, engine) = (turn.map_err(|_| metrics::shed("backups"))?, self.clone());
+        Ok(feed(move |feed| {
+            let _turn = turn;
+            Ok(engine.write_backup(BufWriter::with_capacity(CHUNK_BYTES, feed))?.flush()?)
+        }))
+    }
+
+    fn write_backup<W: Write>(&self, out: W) -> Result<W> {
         let snapshot = self.store.snapshot();
         let mut backup = self.store.backup(out);
         let used = snapshot.collections().filter_map(|collection| collection.model.as_ref());
@@ -149,4 +175,13 @@ impl Engine {
 /// A name that a forgotten field must not turn into `default`.
 fn explicit(name: &str, what: &str) -> Result<Name> {
     if name.is_empty() { Err(Error::invalid(format!("name {what}"))) } else { Name::new(name) }
+}
+
+fn check_thumbnails(wanted: bool, model: Option<&ModelRef>) -> Result<()> {
+    if wanted && model.is_none() {
+        return Err(Error::invalid(
+            "a collection of codes only has no pictures to keep thumbnails of",
+        ));
+    }
+    Ok(())
 }

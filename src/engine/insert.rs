@@ -7,15 +7,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::RemoteHandle;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, RwLock, Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tracing::Instrument;
 
 use super::limits::{ENTRY_BYTES, MAX_BATCH, MAX_ITEMS, REPLY_BYTES, UNREAD, check_count};
-use super::{Engine, check_fingerprint};
+use super::{Engine, SkippedCopy, check_fingerprint};
 use crate::domain::{Attributes, Code, Error, Id, Item, Result};
 use crate::encoder::{Encoded, Encoder, Lane};
-use crate::store::{Collection, Op};
+use crate::store::{Collection, CollectionId, Op};
 
 /// A stream reads no further while this many requests, or bytes, wait for their answers.
 const WINDOW_REQUESTS: usize = 1024;
@@ -40,6 +40,7 @@ pub struct InsertRequest {
     pub collection: String,
     pub fingerprint: String,
     pub items: Vec<NewItem>,
+    pub skip_copies: bool,
     /// The request's share of the server's memory, given back once its pictures are encoded.
     pub room: Option<OwnedSemaphorePermit>,
 }
@@ -50,7 +51,18 @@ pub struct Inserted {
     pub errors: Vec<Failure>,
     /// The places of pictures that are of one colour.
     pub flat: Vec<usize>,
+    pub copies: Vec<SkippedCopy>,
     pub sequence: u64,
+}
+
+/// A request that is checked and encoded.
+struct Prepared {
+    /// `None` if no item is good.
+    collection: Option<CollectionId>,
+    items: Vec<Item>,
+    /// If copies are to be skipped, each item's place in the request.
+    places: Option<Vec<usize>>,
+    answer: Inserted,
 }
 
 /// One item that was refused.
@@ -107,17 +119,28 @@ impl Engine {
             let task = spawn(async move { engine.prepare(request).await });
             window.clone().acquire_many_owned(size as u32).map(|place| Ok((task, place)))
         });
-        let engine = self.clone();
+        // Each write holds this for reading until it is durable.
+        let (engine, writes) = (self.clone(), Arc::new(RwLock::new(())));
         let committing = run_ahead(preparing, Duration::MAX).and_then(move |(task, place)| {
-            let engine = engine.clone();
+            let (engine, writes) = (engine.clone(), writes.clone());
             async move {
-                let (op, inserted) = task.await?;
-                let Some(op) = op else { return Ok(std::future::ready(Ok(inserted)).boxed()) };
-                let outcome =
-                    engine.store.submit(op).await.instrument(tracing::debug_span!("commit"));
+                let Prepared { collection, mut items, places, mut answer } = task.await?;
+                if let Some((collection, places)) = collection.zip(places) {
+                    drop(writes.write().await);
+                    (items, answer.copies) =
+                        engine.without_copies(collection, items, places).await?;
+                    answer.flat.retain(|&flat| answer.copies.iter().all(|copy| copy.index != flat));
+                }
+                (answer.stored, answer.sequence) = (items.len(), engine.store.snapshot().sequence);
+                let Some(collection) = collection.filter(|_| !items.is_empty()) else {
+                    return Ok(std::future::ready(Ok(answer)).boxed());
+                };
+                let writing = writes.read_owned().await;
+                let outcome = engine.store.submit(Op::Put { collection, items }).await;
+                let outcome = outcome.instrument(tracing::debug_span!("commit"));
                 Ok(spawn(async move {
-                    let _held_until_durable = place;
-                    Ok(Inserted { sequence: outcome.await?.sequence, ..inserted })
+                    let _held_until_durable = (place, writing);
+                    Ok(Inserted { sequence: outcome.await?.sequence, ..answer })
                 })
                 .boxed())
             }
@@ -140,11 +163,23 @@ impl Engine {
         Ok((results, encoder.model().card().fingerprint.clone()))
     }
 
-    /// The write for a request's good items, if it has any, and the answer but for its sequence.
-    async fn prepare(&self, request: InsertRequest) -> Result<(Option<Op>, Inserted)> {
-        check_count(request.items.len(), MAX_ITEMS, "items")?;
+    async fn prepare(&self, request: InsertRequest) -> Result<Prepared> {
+        let (limit, things) = if request.skip_copies {
+            (MAX_BATCH, "items if it skips copies")
+        } else {
+            (MAX_ITEMS, "items")
+        };
+        check_count(request.items.len(), limit, things)?;
         let collection = self.resolve(&request.collection, 0).and_then(|(collection, _)| {
-            check_fingerprint(&collection, &request.fingerprint).map(|()| collection)
+            check_fingerprint(&collection, &request.fingerprint)?;
+            if request.skip_copies && !collection.thumbnails {
+                return Err(Error::precondition(format!(
+                    "copies are told by their thumbnails, which the collection {0} does not keep; \
+                     turn them on with `lookalike collection set {0} --thumbnails true`",
+                    collection.name
+                )));
+            }
+            Ok(collection)
         });
         let has_image =
             request.items.iter().any(|item| matches!(item.content, Some(Content::Image(_))));
@@ -153,8 +188,7 @@ impl Engine {
             _ => Err(Error::internal("no encoder is needed")),
         };
 
-        let mut inserted =
-            Inserted { sequence: self.store.snapshot().sequence, ..Inserted::default() };
+        let (mut inserted, mut places) = (Inserted::default(), request.skip_copies.then(Vec::new));
         let mut items = Vec::with_capacity(request.items.len());
         let window = encoder.as_ref().map_or(1, |encoder| encoder.window());
         let mut checked = stream::iter(request.items)
@@ -165,15 +199,16 @@ impl Engine {
             match outcome {
                 Ok((item, flat)) => {
                     inserted.flat.extend(flat.then_some(index));
+                    places.iter_mut().for_each(|places| places.push(index));
                     items.push(item);
                 }
                 Err((id, error)) => inserted.errors.push(Failure { index, id, error }),
             }
         }
         Failure::fit(&mut inserted.errors);
-        inserted.stored = items.len();
-        let collection = collection.as_ref().ok().filter(|_| !items.is_empty());
-        Ok((collection.map(|collection| Op::Put { collection: collection.id, items }), inserted))
+        let collection =
+            collection.as_ref().ok().filter(|_| !items.is_empty()).map(|found| found.id);
+        Ok(Prepared { collection, items, places, answer: inserted })
     }
 }
 
@@ -184,22 +219,25 @@ async fn check(
     encoder: &Result<Arc<Encoder>>,
 ) -> Result<(Item, bool), (String, Error)> {
     let checked = async {
-        let width = collection.as_ref().map_err(Error::clone)?.width;
+        let collection = collection.as_ref().map_err(Error::clone)?;
         Id::check(&id)?;
         let attributes = attributes?;
         match content.ok_or_else(|| Error::invalid("the item has neither an image nor a code"))? {
-            Content::Code(packed) => Ok((Code::new(packed, width)?, attributes, false)),
+            Content::Code(packed) => {
+                Ok((Code::new(packed, collection.width)?, attributes, Vec::new(), false))
+            }
             Content::Image(image) => {
-                let encoded =
-                    encoder.as_ref().map_err(Error::clone)?.encode(image, Lane::Bulk).await?;
-                Ok((encoded.code, attributes, encoded.flat))
+                let encoder = encoder.as_ref().map_err(Error::clone)?;
+                let encoded = encoder.encode_to_store(image, collection.thumbnails).await?;
+                Ok((encoded.code, attributes, encoded.thumbnail, encoded.flat))
             }
         }
     };
     match checked.await {
-        Ok((code, attributes, flat)) => {
-            Ok((Item { id: Id::new(id).expect("the id was checked"), code, attributes }, flat))
-        }
+        Ok((code, attributes, thumbnail, flat)) => Ok((
+            Item { id: Id::new(id).expect("the id was checked"), code, attributes, thumbnail },
+            flat,
+        )),
         Err(error) => Err((id, error)),
     }
 }

@@ -10,6 +10,14 @@ use crate::store::{Op, Outcome};
 const DEFAULT_PAGE: usize = 100;
 
 #[derive(Default)]
+pub struct GetRequest {
+    pub collection: String,
+    pub ids: Vec<String>,
+    pub thumbnails: bool,
+    pub min_sequence: u64,
+}
+
+#[derive(Default)]
 pub struct ListRequest {
     pub collection: String,
     pub filter: String,
@@ -27,7 +35,8 @@ pub struct Updated {
 }
 
 fn size(item: &Item) -> usize {
-    ENTRY_BYTES + item.id.as_str().len() + item.code.as_bytes().len() + item.attributes.size()
+    let contents = item.code.as_bytes().len() + item.attributes.size() + item.thumbnail.len();
+    ENTRY_BYTES + item.id.as_str().len() + contents
 }
 
 fn check_ids(ids: Vec<String>) -> Result<Vec<Id>> {
@@ -37,18 +46,15 @@ fn check_ids(ids: Vec<String>) -> Result<Vec<Id>> {
 
 impl Engine {
     /// A short reply would pass for "no such item", so one that cannot fit is an error.
-    pub async fn get(
-        &self,
-        collection: &str,
-        ids: Vec<String>,
-        min_sequence: u64,
-    ) -> Result<Vec<Item>> {
+    pub async fn get(&self, request: GetRequest) -> Result<Vec<Item>> {
+        let GetRequest { collection, ids, thumbnails, min_sequence } = request;
         check_count(ids.len(), MAX_IDS, "ids")?;
-        let (collection, ids) = (self.resolve(collection, min_sequence)?.0, check_ids(ids)?);
+        let (collection, ids) = (self.resolve(&collection, min_sequence)?.0, check_ids(ids)?);
         offload(ids.len(), move || {
             let (mut items, mut bytes) = (Vec::new(), 0);
             for (index, id) in ids.iter().enumerate() {
-                let Some(item) = collection.get(id.as_str()) else { continue };
+                let Some((segment, rank)) = collection.find(id.as_str()) else { continue };
+                let item = segment.item(rank, thumbnails);
                 bytes += size(&item);
                 if bytes > REPLY_BYTES {
                     return Err(Error::invalid(format!(
@@ -73,9 +79,10 @@ impl Engine {
                 if request.page_size == 0 { DEFAULT_PAGE } else { request.page_size.min(MAX_PAGE) };
 
             let (mut entries, mut bytes) = (Vec::<Item>::new(), 0);
-            for item in
+            for (segment, rank) in
                 index::list(&collection, filter.as_ref(), &request.id_prefix, after.as_ref())
             {
+                let item = segment.item(rank, false);
                 bytes += size(&item);
                 if entries.len() == page_size || bytes > REPLY_BYTES {
                     let next_page_token =

@@ -10,8 +10,12 @@ pub const MAX_PAGE: usize = 10_000;
 pub const MAX_IDS: usize = 10_000;
 /// Items in an insert request, and ids in a deletion.
 pub const MAX_ITEMS: usize = 50_000;
-/// Queries in a batch, and pictures in an `Encode`.
+/// Queries in a batch, and pictures in an `Encode` or in an insert that skips copies.
 pub const MAX_BATCH: usize = 1_000;
+/// Ids in one message's part of a group of duplicates.
+pub const MAX_GROUP: usize = 1_000;
+/// Backups at a time, and likewise searches for duplicates. Each has a thread, and much memory.
+pub(super) const LONG_JOBS: usize = 2;
 
 /// A stream whose answers go unread for this long is ended.
 pub const UNREAD: Duration = Duration::from_secs(60);

@@ -2,6 +2,9 @@
 //! and insert pipelines. Requests arrive as their senders wrote them, and are checked here.
 
 mod collections;
+mod copies;
+mod duplicates;
+mod feed;
 mod insert;
 mod items;
 pub mod limits;
@@ -12,8 +15,10 @@ mod token;
 use std::sync::Arc;
 
 pub use collections::{Codes, Description};
+pub use copies::SkippedCopy;
+pub use duplicates::{DuplicateGroup, Duplicates, DuplicatesRequest};
 pub use insert::{Content, Failure, InsertRequest, Inserted, NewItem};
-pub use items::{ListRequest, Updated};
+pub use items::{GetRequest, ListRequest, Updated};
 pub use models::Models;
 pub use search::{Hit, Hits, SearchRequest, Subject};
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -30,6 +35,8 @@ pub struct Engine {
     pool: Pool,
     /// For the calls that wait on an encoder for their answer.
     picture_turns: Semaphore,
+    backup_turns: Arc<Semaphore>,
+    join_turns: Arc<Semaphore>,
 }
 
 /// Some of a list, and the token for the rest. The token is empty at the end.
@@ -45,7 +52,10 @@ impl Engine {
         let instructions = InstructionSet::best();
         tracing::info!(kernel = %instructions, threads, "the index is open");
         let picture_turns = Semaphore::new((8 * models.window()).max(64));
-        Ok(Self { store, models, pool: Pool::new(threads, instructions)?, picture_turns })
+        let [backup_turns, join_turns] =
+            [(); 2].map(|()| Arc::new(Semaphore::new(limits::LONG_JOBS)));
+        let pool = Pool::new(threads, instructions)?;
+        Ok(Self { store, models, pool, picture_turns, backup_turns, join_turns })
     }
 
     pub fn models(&self) -> &Models {

@@ -121,11 +121,13 @@ impl Engine {
                 let id = own_id.insert(Id::new(id)?).as_str();
                 let missing =
                     || format!("the collection {} has no item {}", collection.name, excerpt(id));
-                collection.get(id).ok_or_else(|| Error::not_found(missing()))?.code
+                let (segment, rank) =
+                    collection.find(id).ok_or_else(|| Error::not_found(missing()))?;
+                segment.code(rank)
             }
             Some(Subject::Image(image)) => {
                 let encoder = self.models.of(&collection, &self.store)?;
-                let Encoded { code, outputs: real, flat: is_flat } =
+                let Encoded { code, outputs: real, flat: is_flat, .. } =
                     encoder.encode(image, Lane::Query).await?;
                 (outputs, flat) = (request.rerank.then_some(real), is_flat);
                 code
@@ -197,9 +199,7 @@ impl Pending {
     fn ranked(&mut self) -> Vec<(Match, Option<f32>)> {
         let score = |found: &Match| {
             let segment = &self.collection.parts[found.part].segment;
-            self.outputs
-                .as_ref()
-                .map(|real| segment.planes().code(segment.row_of(found.rank)).agreement(real))
+            self.outputs.as_ref().map(|real| segment.code(found.rank).agreement(real))
         };
         let others = self.matches.drain(..).filter(|found| Some(&found.id) != self.own_id.as_ref());
         let mut ranked: Vec<_> =

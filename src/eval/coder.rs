@@ -71,8 +71,7 @@ impl Coder {
                     let encoded = encoder.encode(photo.bytes()?.into(), Lane::Bulk);
                     encoded.await.context(|| photo.path.display())
                 };
-                let mut results =
-                    stream::iter(photos).map(encode).buffered(encoder.window());
+                let mut results = stream::iter(photos).map(encode).buffered(encoder.window());
                 for index in 0..photos.len() {
                     let Some(encoded) = block_on(results.next()) else { break };
                     take(index, encoded?.outputs);

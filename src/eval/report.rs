@@ -1,11 +1,10 @@
 //! An evaluation as one HTML file, with its charts and pictures inside it.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-
 use super::retrieval::RERANKED;
 use super::{Evaluation, Retrieval, chart};
 use crate::dataset::{Labels, Photo};
 use crate::domain::Result;
+use crate::html::{self, escape};
 use crate::picture::Resize;
 
 const EXAMPLES: usize = 8;
@@ -14,21 +13,14 @@ const LISTED_CLASSES: usize = 12;
 const THUMBNAIL: Resize = Resize::Fit { side: 160 };
 
 impl Evaluation {
-    /// A page that runs no script and fetches nothing. It names files, but not their folders.
+    /// The page names files, but not their folders.
     pub fn html(&self) -> Result<String> {
         let (card, retrieval, bits) = (&self.model, &self.retrieval, &self.bit_use);
         let (hamming, reranked) = (&retrieval.hamming, &retrieval.reranked);
         let curves = [("reranked", reranked), ("hamming", hamming)]
             .map(|(class, scores)| (class, &scores.precision_by_recall[..]));
         Ok(format!(
-            r#"<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<title>{name}: retrieval quality</title>
-<style>{style}</style>
-<header><h1>{name}</h1>
+            r#"{head}<header><h1>{name}</h1>
 <p>{method}, {width} bits. {queries} queries against {database} pictures in {class_count} classes.</p></header>
 <dl class="figures">{figures}</dl>
 <main>
@@ -50,7 +42,10 @@ Model fingerprint {fingerprint}.</footer>
             name = escape(&card.name),
             method = escape(&card.method),
             fingerprint = escape(&card.fingerprint),
-            style = include_str!("report.css"),
+            head = html::head(
+                &format!("{}: retrieval quality", card.name),
+                include_str!("report.css")
+            ),
             width = card.bits,
             queries = retrieval.queries,
             database = retrieval.database,
@@ -133,10 +128,10 @@ Model fingerprint {fingerprint}.</footer>
         let names: Vec<_> =
             labels.0.iter().map(|&class| self.classes.names()[class].as_str()).collect();
         let names = escape(&names.join(", "));
-        let file = escape(&photo.path.file_name().unwrap_or_default().to_string_lossy());
+        let file = photo.path.file_name().unwrap_or_default().to_string_lossy();
+        let (picture, file) = (html::image(&jpeg, &file), escape(&file));
         Ok(format!(
-            r#"<figure class="{class}" title="{file}: {names}"><img alt="{file}" src="data:image/jpeg;base64,{}"><figcaption><span>{caption}</span><span>{names}</span></figcaption></figure>"#,
-            BASE64_STANDARD.encode(jpeg)
+            r#"<figure class="{class}" title="{file}: {names}">{picture}<figcaption><span>{caption}</span><span>{names}</span></figcaption></figure>"#
         ))
     }
 }
@@ -149,9 +144,4 @@ fn scores(retrieval: &Retrieval) -> String {
         r#"<table><thead><tr><th></th><th class="hamming">Hamming</th><th class="reranked">Reranked</th></tr></thead>{}</table>"#,
         retrieval.rows().map(row).collect::<String>()
     )
-}
-
-/// Safe between tags and inside a double-quoted attribute.
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }

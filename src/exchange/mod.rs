@@ -4,14 +4,12 @@ mod column;
 mod csv;
 mod jsonl;
 mod npy;
-mod replacement;
 
 use std::io;
 
 use bytes::Bytes;
 pub use jsonl::{jsonl_sink, read_jsonl};
 pub use npy::{NpyIds, ids_beside, npy_sink, read_npy};
-pub use replacement::Replacement;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -56,7 +54,7 @@ impl From<v1::Item> for Record {
 impl From<Record> for v1::Item {
     fn from(Record { id, code, attributes }: Record) -> Self {
         let attributes = (!attributes.is_empty()).then(|| from_json(attributes));
-        Self { id, content: Some(v1::item::Content::Code(code)), attributes }
+        Self { id, content: Some(v1::item::Content::Code(code)), attributes, ..Self::default() }
     }
 }
 

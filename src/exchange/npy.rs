@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
-use super::{Entry, Record, Records, Replacement, Sink, jsonl};
+use super::{Entry, Record, Records, Sink, jsonl};
 use crate::domain::{Code, Context, Error, Result, Width};
+use crate::files::Replacement;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 

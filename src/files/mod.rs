@@ -1,11 +1,13 @@
-//! Finds the pictures under the files and folders that a user names.
+//! Users' files: finding the pictures under the paths that they name, and replacing a file safely.
 
 mod found;
 mod id;
+mod replacement;
 mod skipped;
 mod walk;
 
 pub use found::Found;
 pub use id::{id_to_path, path_to_id};
+pub use replacement::Replacement;
 pub use skipped::{Reason, Skipped};
 pub use walk::{Walk, walk};

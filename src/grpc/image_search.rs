@@ -1,10 +1,10 @@
 //! The `ImageSearch` service.
 
-use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use tonic::{Request, Response, Status, Streaming};
+use futures::FutureExt;
+use futures::stream::try_unfold;
+use tonic::{Request, Streaming};
 
-use super::{Holds, Reply, Services, refuse, respond};
+use super::{Holds, Replies, Reply, Services, respond, stream};
 use crate::domain::Error;
 use crate::engine;
 use crate::wire::v1::image_search_server::ImageSearch;
@@ -14,7 +14,8 @@ const STOPPING: &str = "the server is stopping; send the requests that got no re
 
 #[tonic::async_trait]
 impl ImageSearch for Services {
-    type InsertStream = BoxStream<'static, Result<InsertResponse, Status>>;
+    type InsertStream = Replies<InsertResponse>;
+    type FindDuplicatesStream = Replies<FindDuplicatesResponse>;
 
     async fn encode(&self, request: Request<EncodeRequest>) -> Reply<EncodeResponse> {
         let EncodeRequest { collection, images } = request.into_inner();
@@ -27,7 +28,7 @@ impl ImageSearch for Services {
     ) -> Reply<Self::InsertStream> {
         let holds = requests.extensions().get::<Holds>().cloned().unwrap_or_default();
         let reading = (requests.into_inner(), holds, self.draining().boxed());
-        let requests = stream::try_unfold(reading, |(mut messages, holds, mut draining)| async {
+        let requests = try_unfold(reading, |(mut messages, holds, mut draining)| async {
             let message = tokio::select! {
                 biased;
                 () = &mut draining => return Err(Error::unavailable(STOPPING)),
@@ -37,8 +38,7 @@ impl ImageSearch for Services {
                 .map(|message| engine::InsertRequest { room: holds.pop(), ..message.into() });
             Ok(request.map(|request| (request, (messages, holds, draining))))
         });
-        let responses = self.engine()?.insert(requests).map_ok(Into::into);
-        Ok(Response::new(responses.map_err(|error| refuse("Insert", error)).boxed()))
+        stream("Insert", Ok(self.engine()?.insert(requests)))
     }
 
     async fn search(&self, request: Request<SearchRequest>) -> Reply<SearchResponse> {
@@ -54,8 +54,7 @@ impl ImageSearch for Services {
     }
 
     async fn get(&self, request: Request<GetRequest>) -> Reply<GetResponse> {
-        let GetRequest { collection, ids, min_sequence } = request.into_inner();
-        respond("Get", self.engine()?.get(&collection, ids, min_sequence).await)
+        respond("Get", self.engine()?.get(request.into_inner().into()).await)
     }
 
     async fn list(&self, request: Request<ListRequest>) -> Reply<ListResponse> {
@@ -69,6 +68,13 @@ impl ImageSearch for Services {
         let SetAttributesRequest { collection, items } = request.into_inner();
         let items = items.into_iter().map(Into::into).collect();
         respond("SetAttributes", self.engine()?.set_attributes(&collection, items).await)
+    }
+
+    async fn find_duplicates(
+        &self,
+        request: Request<FindDuplicatesRequest>,
+    ) -> Reply<Self::FindDuplicatesStream> {
+        stream("FindDuplicates", self.engine()?.find_duplicates(request.into_inner().into()))
     }
 
     async fn delete(&self, request: Request<DeleteRequest>) -> Reply<DeleteResponse> {

@@ -6,8 +6,10 @@ mod image_search;
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{OwnedSemaphorePermit, watch};
 use tonic::service::Routes;
 use tonic::{Response, Status};
 
@@ -17,17 +19,14 @@ use crate::picture::Limits;
 use crate::wire::v1::collections_server::CollectionsServer;
 use crate::wire::v1::image_search_server::ImageSearchServer;
 
-/// Each backup has a thread, and may have a segment in memory.
-const BACKUPS: usize = 2;
-
 type Reply<T> = Result<Response<T>, Status>;
+type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 /// Both services. They can listen before there is an engine, and then say that they are starting.
 #[derive(Clone)]
 pub struct Services {
     engine: Arc<OnceLock<Arc<Engine>>>,
     draining: watch::Sender<bool>,
-    backups: Arc<Semaphore>,
 }
 
 /// The room in memory that each message of a call was given, oldest first. A server that limits
@@ -52,11 +51,7 @@ pub fn largest_request(limits: &Limits) -> usize {
 
 impl Default for Services {
     fn default() -> Self {
-        Self {
-            engine: Arc::default(),
-            draining: watch::Sender::new(false),
-            backups: Arc::new(Semaphore::new(BACKUPS)),
-        }
+        Self { engine: Arc::default(), draining: watch::Sender::new(false) }
     }
 }
 
@@ -91,6 +86,14 @@ impl Services {
 
 fn respond<T, M: From<T>>(method: &str, result: Result<T>) -> Reply<M> {
     result.map(|answer| Response::new(answer.into())).map_err(|error| refuse(method, error))
+}
+
+fn stream<T: 'static, M: From<T> + 'static>(
+    method: &'static str,
+    results: Result<impl Stream<Item = Result<T>> + Send + 'static>,
+) -> Reply<Replies<M>> {
+    let refused = move |error| refuse(method, error);
+    Ok(Response::new(results.map_err(refused)?.map_ok(M::from).map_err(refused).boxed()))
 }
 
 /// Logs a failed call, once: loudly if the fault is the server's.

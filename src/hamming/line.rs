@@ -42,6 +42,10 @@ impl RowSet {
         }
     }
 
+    pub fn remove(&mut self, row: u32) {
+        self.words_mut()[row as usize / 64] &= !(1 << (row % 64));
+    }
+
     pub fn contains(&self, row: u32) -> bool {
         self.words()[row as usize / 64] >> (row % 64) & 1 != 0
     }

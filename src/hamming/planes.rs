@@ -45,6 +45,16 @@ impl<'a> Planes<'a> {
         out.write_all(bytemuck::cast_slice(planes))
     }
 
+    /// The planes of packed codes that lie one after another.
+    pub fn lines_of(width: Width, codes: &[u8]) -> Vec<Line> {
+        let rows = codes.len() / width.bytes();
+        let mut lines = vec![Line::ZERO; plane_count(width) * stride(rows)];
+        let code_of = |row| &codes[row * width.bytes()..][..width.bytes()];
+        Self::write(width, rows, code_of, &mut bytemuck::cast_slice_mut::<_, u8>(&mut lines))
+            .expect("there is room for every plane");
+        lines
+    }
+
     pub fn width(&self) -> Width {
         self.width
     }

@@ -37,9 +37,7 @@ fn awkward_codes(rng: &mut ChaCha8Rng, bits: usize) -> Vec<Code> {
 }
 
 fn lines_of(codes: &[Code], width: Width) -> Vec<Line> {
-    let mut bytes = Vec::new();
-    Planes::write(width, codes.len(), |row| codes[row].as_bytes(), &mut bytes).unwrap();
-    bytemuck::pod_collect_to_vec(&bytes)
+    Planes::lines_of(width, &codes.iter().flat_map(Code::as_bytes).copied().collect::<Vec<_>>())
 }
 
 fn check(

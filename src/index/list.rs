@@ -2,16 +2,16 @@
 
 use itertools::Itertools;
 
-use crate::domain::{Filter, Id, Item};
-use crate::store::{Collection, Part, Selection};
+use crate::domain::{Filter, Id};
+use crate::store::{Collection, Part, Segment, Selection};
 
-/// The items whose ids start with `prefix` and come after `after`, read as they are taken.
+/// Where the items are whose ids start with `prefix` and come after `after`: a segment and a rank.
 pub fn list<'a>(
     collection: &'a Collection,
     filter: Option<&'a Filter>,
     prefix: &'a str,
     after: Option<&'a Id>,
-) -> impl Iterator<Item = Item> + 'a {
+) -> impl Iterator<Item = (&'a Segment, u32)> + 'a {
     let of_part = |(number, part): (usize, &'a Part)| {
         let segment = &*part.segment;
         let first =
@@ -19,14 +19,8 @@ pub fn list<'a>(
         let ids = ranks(part, filter, first).map(move |rank| (segment.id(rank), number, rank));
         ids.take_while(move |(id, ..)| id.as_str().starts_with(prefix))
     };
-    collection.parts.iter().enumerate().map(of_part).kmerge().map(|(id, part, rank)| {
-        let segment = &collection.parts[part].segment;
-        Item {
-            id,
-            code: segment.planes().code(segment.row_of(rank)),
-            attributes: segment.attributes(rank),
-        }
-    })
+    let merged = collection.parts.iter().enumerate().map(of_part).kmerge();
+    merged.map(|(_, part, rank)| (&*collection.parts[part].segment, rank))
 }
 
 /// The live, matching ranks from `first` on, in order.

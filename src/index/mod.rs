@@ -1,5 +1,6 @@
-//! Exact search and listing over a snapshot of a collection.
+//! Exact search, listing and duplicate finding over a snapshot of a collection.
 
+mod join;
 mod list;
 mod plan;
 mod pool;
@@ -8,6 +9,7 @@ mod shortlist;
 #[cfg(test)]
 mod tests;
 
+pub use join::{Group, Join, Kinship, Radii};
 pub use list::list;
 pub use pool::Pool;
 

@@ -96,6 +96,11 @@ impl Pool {
         Ok(results)
     }
 
+    /// Runs a short piece of parallel work on the scan threads, and blocks until it is done.
+    pub(super) fn run<T: Send>(&self, work: impl FnOnce(InstructionSet) -> T + Send) -> T {
+        self.threads.install(|| work(self.instructions))
+    }
+
     fn push(&self, job: Job) {
         let mut queue = self.queue.lock();
         queue.jobs.push_back(job);

@@ -88,6 +88,7 @@ impl World {
             name: Name::new("").unwrap(),
             width: Width::new(shape.bits).unwrap(),
             model: None,
+            thumbnails: false,
         });
         Self { rng, shape, centres, store, items: BTreeMap::new() }
     }
@@ -109,6 +110,7 @@ impl World {
             id: self.id(),
             code: self.code(),
             attributes: attributes(&mut self.rng),
+            thumbnail: Vec::new(),
         });
         let items: Vec<_> = new.collect();
         self.items.extend(items.iter().map(|item| (item.id.clone(), item.clone())));
@@ -162,7 +164,10 @@ impl World {
             };
             let expected = self.items.values().filter(wanted).take(300).cloned();
             assert!(
-                list(&collection, filter.as_ref(), prefix, Some(&after)).take(300).eq(expected),
+                list(&collection, filter.as_ref(), prefix, Some(&after))
+                    .map(|(segment, rank)| segment.item(rank, false))
+                    .take(300)
+                    .eq(expected),
                 "{filter:?}"
             );
         }
@@ -239,6 +244,7 @@ fn equal_codes_give_the_same_top_ten_at_any_thread_count_order_and_stage() {
                 id: id.clone(),
                 code: code.clone(),
                 attributes: Attributes::default(),
+                thumbnail: Vec::new(),
             };
             world.store.commit(Op::Put { collection: 1, items: ids.iter().map(item).collect() });
         }
@@ -260,6 +266,7 @@ fn when_only_the_farthest_items_match_they_all_come_back() {
             id: Id::new(n.to_string()).unwrap(),
             code,
             attributes: Attributes::new(values).unwrap(),
+            thumbnail: Vec::new(),
         }
     };
     world.store.commit(Op::Put { collection: 1, items: (0..20_000).map(item).collect() });

@@ -3,11 +3,9 @@
 //! Tools that edit ONNX files keep their metadata, so a checksum ties the card to the network that
 //! it was written for. It guards against accidents only, and is cheap enough for every start.
 
-use std::fs::{self, Permissions};
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::{fmt, io};
+use std::{fmt, fs, io};
 
 use bytes::Bytes;
 use prost::Message;
@@ -15,6 +13,7 @@ use prost::Message;
 use super::onnx::{ModelProto, StringStringEntryProto};
 use super::{BUILT_IN, Card, Graph, Recipe, Value};
 use crate::domain::{Context, Error, Progress, Result};
+use crate::files::Replacement;
 
 const CARD: &str = "lookalike.card";
 const CHECKSUM: &str = "lookalike.checksum";
@@ -110,17 +109,10 @@ impl Model {
 
     /// Replaces `path` with the whole file, or leaves it as it was.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
-        let write = || -> io::Result<()> {
-            let mut file = tempfile::Builder::new()
-                .permissions(Permissions::from_mode(0o666))
-                .tempfile_in(std::path::absolute(path)?.with_file_name(""))?;
-            file.write_all(&self.bytes)?;
-            file.as_file().sync_all()?;
-            file.persist(path)?;
-            Ok(())
-        };
-        write().context(|| format!("cannot write the model {}", path.display()))
+        let mut file = Replacement::public(path.as_ref())?;
+        file.write_all(&self.bytes)
+            .context(|| format!("cannot write the model {}", path.as_ref().display()))?;
+        file.commit()
     }
 
     /// The graph, reopened at its `[batch, features]` embedding: the floats before the projection

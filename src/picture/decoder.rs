@@ -1,12 +1,13 @@
 //! The way from a file's bytes to a [`Picture`].
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
 
 use super::budget::Budget;
 use super::colour::Converters;
 use super::format::Format;
 use super::job::Job;
-use super::{Limits, Picture, Resize, codec};
+use super::{Limits, Picture, Resize, Thumbnail, codec};
 use crate::domain::Result;
 
 /// Decodes on the caller's thread. Share one, since it holds the memory budget.
@@ -28,7 +29,25 @@ impl Decoder {
     /// The picture in `file`, already resized so that its full size never outlives its share of the
     /// memory budget. Blocks until the budget has room.
     pub fn decode(&self, file: &[u8], resize: &Resize) -> Result<Picture> {
-        self.run(file, resize, codec::decode)
+        Ok(self.run(file, resize, codec::decode)?.0)
+    }
+
+    /// The same picture, and the bytes of a [`Thumbnail`]. The file is decoded twice only if the
+    /// rule leaves too little of it.
+    pub fn decode_with_thumbnail(
+        &self,
+        file: &[u8],
+        resize: &Resize,
+    ) -> Result<(Picture, Vec<u8>)> {
+        let (picture, shape) = self.run(file, resize, codec::decode)?;
+        let size @ (width, height) = Thumbnail::size(shape);
+        let is_whole = !matches!(resize, Resize::Crop { .. });
+        let thumbnail = if is_whole && picture.width() >= width && picture.height() >= height {
+            Thumbnail::write(&picture, size)
+        } else {
+            Thumbnail::write(&self.decode(file, &Resize::Squeeze { width, height })?, size)
+        };
+        Ok((picture, thumbnail))
     }
 
     fn run(
@@ -36,14 +55,22 @@ impl Decoder {
         file: &[u8],
         resize: &Resize,
         codec: impl FnOnce(&[u8], &Job) -> Result<Picture>,
-    ) -> Result<Picture> {
+    ) -> Result<(Picture, (u32, u32))> {
         resize.validate()?;
         self.limits.check_bytes(file.len() as u64)?;
         let Self { limits, budget, converters } = self;
-        let job = Job { format: Format::of(file)?, resize, limits, budget, converters };
+        let job = Job {
+            format: Format::of(file)?,
+            resize,
+            limits,
+            budget,
+            converters,
+            shape: OnceLock::new(),
+        };
         // Unwinding gives the reservation back, and no lock is held while a codec runs.
-        catch_unwind(AssertUnwindSafe(|| codec(file, &job)))
-            .unwrap_or_else(|_| Err(job.format.corrupt("its decoder failed")))
+        let picture = catch_unwind(AssertUnwindSafe(|| codec(file, &job)))
+            .unwrap_or_else(|_| Err(job.format.corrupt("its decoder failed")))?;
+        Ok((picture, *job.shape.get().expect("every codec ends by finishing its job")))
     }
 }
 

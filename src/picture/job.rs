@@ -1,5 +1,7 @@
 //! What every codec does before and after its own work: ask for memory, and hand over samples.
 
+use std::sync::OnceLock;
+
 use image::metadata::Orientation;
 
 use super::budget::{Budget, Reservation};
@@ -20,6 +22,8 @@ pub struct Job<'a> {
     pub limits: &'a Limits,
     pub budget: &'a Budget,
     pub converters: &'a Converters,
+    /// The upright size of what was decoded, before it was resized.
+    pub shape: OnceLock<(u32, u32)>,
 }
 
 impl Job<'_> {
@@ -62,6 +66,7 @@ impl Job<'_> {
         view: &View,
         orientation: Orientation,
     ) -> Result<Picture> {
+        _ = self.shape.set(Turn::from(orientation).size(raster.size));
         let resized = resample::bicubic(&raster.flatten(self.converters)?, raster.size, view)?;
         Ok(Turn::from(orientation).upright(Picture::from_rgb(view.width, view.height, resized)))
     }

@@ -22,12 +22,13 @@ use crate::metrics::{self, Counted};
 use crate::wire::code_name;
 
 /// A method that is not listed needs the read-write key.
-const METHODS: [(&str, Access); 16] = [
+const METHODS: [(&str, Access); 18] = [
     ("Search", Access::Read),
     ("BatchSearch", Access::Read),
     ("Encode", Access::Read),
     ("Get", Access::Read),
     ("List", Access::Read),
+    ("FindDuplicates", Access::Read),
     ("GetCollection", Access::Read),
     ("ListCollections", Access::Read),
     ("ListModels", Access::Read),
@@ -36,6 +37,7 @@ const METHODS: [(&str, Access); 16] = [
     ("SetAttributes", Access::Write),
     ("Delete", Access::Write),
     ("CreateCollection", Access::Write),
+    ("UpdateCollection", Access::Write),
     ("DeleteCollection", Access::Write),
     ("SetAlias", Access::Write),
     ("DeleteAlias", Access::Write),

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use roaring::RoaringBitmap;
 
-use super::op::{CollectionId, ModelRef};
+use super::op::{CollectionId, ModelRef, Outcome};
 use super::policy;
 use super::segment::{Draft, IdHash, Segment, Selection};
 use crate::domain::{Attributes, Error, Fields, Filter, Id, Item, Name, Result, Width};
@@ -58,6 +58,8 @@ pub struct Collection {
     pub name: Name,
     pub width: Width,
     pub model: Option<ModelRef>,
+    /// Whether pictures are to be stored with their thumbnails.
+    pub thumbnails: bool,
     pub fields: Arc<Fields>,
     /// An id is live in at most one part.
     pub parts: Vec<Part>,
@@ -70,7 +72,17 @@ pub struct Collection {
 impl Collection {
     pub(super) fn new(id: CollectionId, name: Name, width: Width, model: Option<ModelRef>) -> Self {
         let (fields, damage) = Default::default();
-        Self { id, name, width, model, fields, parts: Vec::new(), settled: 0, damage }
+        Self {
+            id,
+            name,
+            width,
+            model,
+            thumbnails: false,
+            fields,
+            parts: Vec::new(),
+            settled: 0,
+            damage,
+        }
     }
 
     pub fn count(&self) -> u64 {
@@ -82,11 +94,12 @@ impl Collection {
         self.damage.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
-    pub fn get(&self, id: &str) -> Option<Item> {
+    /// The segment that holds an id, and its rank there.
+    pub fn find(&self, id: &str) -> Option<(&Segment, u32)> {
         let ids = [hashed(id)];
         self.parts.iter().rev().find_map(|part| {
             let row = part.segment.find(&ids).find(|&row| part.is_live(row))?;
-            Some(part.segment.item(part.segment.rank_of(row)))
+            Some((&*part.segment, part.segment.rank_of(row)))
         })
     }
 
@@ -111,17 +124,22 @@ impl Collection {
         self.parts.append(&mut fresh);
     }
 
-    /// Returns the places of the updates whose ids are unknown.
-    pub(super) fn set_attributes(&mut self, updates: &[(Id, Attributes)]) -> Vec<usize> {
-        let (mut items, mut unknown) = (Vec::new(), Vec::new());
+    /// Works in steps, since each item's thumbnail is copied with it.
+    pub(super) fn set_attributes(&mut self, updates: &[(Id, Attributes)]) -> Outcome {
+        let (mut outcome, mut items) = (Outcome::default(), Vec::new());
         for (place, (id, attributes)) in updates.iter().enumerate() {
-            match self.get(id.as_str()) {
-                Some(item) => items.push(Item { attributes: attributes.clone(), ..item }),
-                None => unknown.push(place),
+            let Some((segment, rank)) = self.find(id.as_str()) else {
+                outcome.unknown.push(place);
+                continue;
+            };
+            outcome.copied += segment.thumbnail(rank).len();
+            items.push(Item { attributes: attributes.clone(), ..segment.item(rank, true) });
+            if items.len() == 1000 {
+                self.put(std::mem::take(&mut items).iter().collect());
             }
         }
         self.put(items.iter().collect());
-        unknown
+        outcome
     }
 
     pub(super) fn delete<'a>(&mut self, ids: impl Iterator<Item = &'a Id>) -> u64 {

@@ -31,6 +31,7 @@ struct CollectionEntry {
     name: Name,
     bits: Width,
     model: Option<ModelRef>,
+    thumbnails: bool,
     fields: Fields,
     parts: Vec<PartEntry>,
 }
@@ -88,6 +89,7 @@ impl Manifest {
                 name: collection.name.clone(),
                 bits: collection.width,
                 model: collection.model.clone(),
+                thumbnails: collection.thumbnails,
                 fields: Fields::clone(&collection.fields),
                 parts: parts.collect::<Result<_>>()?,
             })
@@ -110,6 +112,7 @@ impl Manifest {
     pub fn load(&self, disk: &(dyn Disk + 'static)) -> Result<Snapshot> {
         let load = |entry: &CollectionEntry| {
             let collection = Collection {
+                thumbnails: entry.thumbnails,
                 fields: Arc::new(entry.fields.clone()),
                 parts: entry.parts.par_iter().map(|part| part.load(disk)).collect::<Result<_>>()?,
                 settled: entry.parts.len(),

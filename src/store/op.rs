@@ -21,6 +21,11 @@ pub enum Op {
         name: Name,
         width: Width,
         model: Option<ModelRef>,
+        thumbnails: bool,
+    },
+    SetThumbnails {
+        name: Name,
+        thumbnails: bool,
     },
     Drop {
         name: Name,
@@ -56,7 +61,9 @@ impl Op {
     /// What it costs to hold this in memory and to replay it, counted in bytes.
     pub(super) fn weight(&self) -> usize {
         let of_item = |item: &Item| {
-            32 + item.id.as_str().len() + item.code.as_bytes().len() + item.attributes.size()
+            let contents =
+                item.code.as_bytes().len() + item.attributes.size() + item.thumbnail.len();
+            32 + item.id.as_str().len() + contents
         };
         let of_update =
             |(id, attributes): &(Id, Attributes)| 512 + id.as_str().len() + attributes.size();
@@ -66,7 +73,10 @@ impl Op {
             Self::Delete { ids, .. } => ids.iter().map(|id| 64 + id.as_str().len()).sum(),
             // A checkpoint soon after these is what gives their space back.
             Self::DeleteWhere { .. } | Self::Drop { .. } => 1 << 20,
-            Self::Create { .. } | Self::SetAlias { .. } | Self::DropAlias { .. } => 0,
+            Self::Create { .. }
+            | Self::SetThumbnails { .. }
+            | Self::SetAlias { .. }
+            | Self::DropAlias { .. } => 0,
         }
     }
 
@@ -82,4 +92,6 @@ pub struct Outcome {
     pub deleted: u64,
     /// The places, in `SetAttributes`, of ids that the collection does not have.
     pub unknown: Vec<usize>,
+    /// The bytes of thumbnails that `SetAttributes` copied into memory, which its weight leaves out.
+    pub(super) copied: usize,
 }

@@ -62,12 +62,17 @@ impl Snapshot {
     fn apply_run(&mut self, run: &[Op]) -> Result<Outcome> {
         let mut outcome = Outcome::default();
         match &run[0] {
-            Op::Create { name, width, model } => {
+            Op::Create { name, width, model, thumbnails } => {
                 self.check_free(name)?;
-                let collection =
-                    Collection::new(self.sequence + 1, name.clone(), *width, model.clone());
+                let collection = Collection {
+                    thumbnails: *thumbnails,
+                    ..Collection::new(self.sequence + 1, name.clone(), *width, model.clone())
+                };
                 Arc::make_mut(&mut self.names).insert(name.clone(), collection.id);
                 self.collections.insert(collection.id, Arc::new(collection));
+            }
+            Op::SetThumbnails { name, thumbnails } => {
+                self.edit(self.collection(name)?.id)?.thumbnails = *thumbnails;
             }
             Op::Drop { name } => self.drop_collection(name)?,
             Op::SetAlias { alias, collection, replace } => {
@@ -87,7 +92,7 @@ impl Snapshot {
                 self.edit(*collection)?.put(items.collect());
             }
             Op::SetAttributes { collection, updates } => {
-                outcome.unknown = self.edit(*collection)?.set_attributes(updates);
+                outcome = self.edit(*collection)?.set_attributes(updates);
             }
             Op::Delete { collection, ids } => {
                 outcome.deleted = self.edit(*collection)?.delete(ids.iter());

@@ -70,6 +70,7 @@ impl Writer {
         }
         self.published.store(Arc::new(next));
         state.backlog += accepted.iter().map(|op| op.weight()).sum::<usize>();
+        state.backlog += outcomes.iter().flatten().map(|outcome| outcome.copied).sum::<usize>();
         state.last_write = Instant::now();
         if state.backlog >= self.tuning.seal_bytes {
             self.changed.notify_all();

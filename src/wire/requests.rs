@@ -2,14 +2,19 @@
 
 use super::{attributes, v1};
 use crate::domain::{Attributes, Result};
-use crate::engine::{Codes, Content, InsertRequest, ListRequest, NewItem, SearchRequest, Subject};
+use crate::engine::{
+    Codes, Content, DuplicatesRequest, GetRequest, InsertRequest, ListRequest, NewItem,
+    SearchRequest, Subject,
+};
 
 impl From<v1::InsertRequest> for InsertRequest {
-    fn from(v1::InsertRequest { collection, items, fingerprint }: v1::InsertRequest) -> Self {
+    fn from(request: v1::InsertRequest) -> Self {
+        let v1::InsertRequest { collection, items, fingerprint, skip_copies } = request;
         Self {
             collection,
             fingerprint,
             items: items.into_iter().map(NewItem::from).collect(),
+            skip_copies,
             room: None,
         }
     }
@@ -43,6 +48,19 @@ impl From<v1::SearchRequest> for SearchRequest {
             min_sequence: request.min_sequence,
             fingerprint: request.fingerprint,
         }
+    }
+}
+
+impl From<v1::GetRequest> for GetRequest {
+    fn from(v1::GetRequest { collection, ids, thumbnails, min_sequence }: v1::GetRequest) -> Self {
+        Self { collection, ids, thumbnails, min_sequence }
+    }
+}
+
+impl From<v1::FindDuplicatesRequest> for DuplicatesRequest {
+    fn from(request: v1::FindDuplicatesRequest) -> Self {
+        let v1::FindDuplicatesRequest { collection, max_distance, filter, min_sequence } = request;
+        Self { collection, max_distance, filter, min_sequence }
     }
 }
 

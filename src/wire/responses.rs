@@ -3,8 +3,13 @@
 use super::{attributes, v1};
 use crate::domain::{Item, Result};
 use crate::encoder::Encoded;
-use crate::engine::{Description, Failure, Hit, Hits, Inserted, Page, Updated};
+use crate::engine::{
+    Description, DuplicateGroup, Duplicates, Failure, Hit, Hits, Inserted, Page, SkippedCopy,
+    Updated,
+};
+use crate::index::Kinship;
 use crate::model::Card;
+use crate::picture::Thumbnail;
 
 fn all<T, U: From<T>>(values: Vec<T>) -> Vec<U> {
     values.into_iter().map(U::from).collect()
@@ -25,9 +30,33 @@ impl From<(Vec<Result<Encoded>>, String)> for v1::EncodeResponse {
 }
 
 impl From<Inserted> for v1::InsertResponse {
-    fn from(Inserted { stored, errors, flat, sequence }: Inserted) -> Self {
+    fn from(Inserted { stored, errors, flat, copies, sequence }: Inserted) -> Self {
         let flat = flat.into_iter().map(|index| index as u32).collect();
-        Self { stored: stored as u32, errors: all(errors), sequence, flat }
+        Self { stored: stored as u32, errors: all(errors), sequence, flat, copies: all(copies) }
+    }
+}
+
+impl From<SkippedCopy> for v1::SkippedCopy {
+    fn from(SkippedCopy { index, id, copy_of }: SkippedCopy) -> Self {
+        Self { index: index as u32, id: id.into(), copy_of: copy_of.into() }
+    }
+}
+
+impl From<Duplicates> for v1::FindDuplicatesResponse {
+    fn from(Duplicates { groups, progress }: Duplicates) -> Self {
+        Self { groups: all(groups), progress }
+    }
+}
+
+impl From<DuplicateGroup> for v1::DuplicateGroup {
+    fn from(DuplicateGroup { kinship, items, continued }: DuplicateGroup) -> Self {
+        let kind = match kinship {
+            Kinship::Copy => v1::duplicate_group::Kind::Copy,
+            Kinship::Similar => v1::duplicate_group::Kind::Similar,
+        };
+        let (ids, distances) =
+            items.into_iter().map(|(id, distance)| (String::from(id), distance)).unzip();
+        Self { kind: kind.into(), ids, distances, continued }
     }
 }
 
@@ -66,9 +95,11 @@ impl From<Hit> for v1::Hit {
 }
 
 impl From<Item> for v1::Item {
-    fn from(Item { id, code, attributes }: Item) -> Self {
+    fn from(Item { id, code, attributes, thumbnail }: Item) -> Self {
+        let thumbnail =
+            Thumbnail::read(&thumbnail).map(|kept| kept.jpeg.to_vec().into()).unwrap_or_default();
         let content = Some(v1::item::Content::Code(code.into_bytes()));
-        Self { id: id.into(), content, attributes: attributes::write(attributes) }
+        Self { id: id.into(), content, attributes: attributes::write(attributes), thumbnail }
     }
 }
 
@@ -95,6 +126,7 @@ impl From<Description> for v1::Collection {
             model,
             fingerprint,
             aliases: aliases.iter().map(|alias| alias.as_str().to_owned()).collect(),
+            thumbnails: collection.thumbnails,
             attribute_names: collection.fields.names().map(str::to_owned).collect(),
         }
     }

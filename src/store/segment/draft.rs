@@ -26,6 +26,8 @@ pub(in crate::store) struct Draft {
     terms: SortedWriter,
     item_starts: Vec<u32>,
     item_terms: Vec<u32>,
+    thumbnail_ends: Vec<u64>,
+    thumbnails: Vec<u8>,
     layout: Layout,
 }
 
@@ -46,7 +48,7 @@ impl Draft {
                 let next = numbers.len() as u32;
                 draft.item_terms.push(*numbers.entry(term).or_insert(next));
             });
-            draft.end_item(item.id.as_str().as_bytes());
+            draft.end_item(item.id.as_str().as_bytes(), &item.thumbnail);
         }
 
         let mut terms = Vec::from_iter(numbers);
@@ -72,7 +74,7 @@ impl Draft {
             if !dead.contains(row) {
                 let terms = segment.terms_of(rank).iter();
                 draft.item_terms.extend(terms.map(|&term| new_terms[source][term as usize]));
-                new_ranks[source][row as usize] = draft.end_item(id);
+                new_ranks[source][row as usize] = draft.end_item(id, segment.thumbnail(rank));
             }
         });
 
@@ -115,17 +117,18 @@ impl Draft {
             sections.write(|out| Planes::write(width, self.rows(), code_of, out))?;
 
             let (term_starts, term_rows) = self.rows_by_term();
-            let item_starts = if self.item_terms.is_empty() { &[][..] } else { &self.item_starts };
             for bytes in [
                 &self.ids.entries,
                 cast_slice(&self.ids.restarts),
                 cast_slice(&self.id_filter),
                 &self.terms.entries,
                 cast_slice(&self.terms.restarts),
-                cast_slice(item_starts),
+                cast_slice(&self.item_starts),
                 cast_slice(&self.item_terms),
                 cast_slice(&term_starts),
                 cast_slice(&term_rows),
+                cast_slice(&self.thumbnail_ends),
+                &self.thumbnails,
                 cast_slice(&layout.rank_of_row),
                 cast_slice(&layout.row_of_rank),
                 cast_slice(&layout.least_rank_of_tile()),
@@ -149,15 +152,26 @@ impl Draft {
             id_filter: bloom::empty(rows),
             codes: vec![0; rows * width.bytes()],
             terms: SortedWriter::default(),
-            item_starts: vec![0],
+            item_starts: Vec::new(),
             item_terms: Vec::new(),
+            thumbnail_ends: Vec::new(),
+            thumbnails: Vec::new(),
             layout: Layout::default(),
         }
     }
 
     /// Gives an id the terms pushed since the last one, and returns its rank.
-    fn end_item(&mut self, id: &[u8]) -> u32 {
-        self.item_starts.push(self.item_terms.len() as u32);
+    fn end_item(&mut self, id: &[u8], thumbnail: &[u8]) -> u32 {
+        // The offsets begin with the first item that has anything, and those before it are zero.
+        if !self.item_terms.is_empty() {
+            self.item_starts.resize(self.rows() + 1, 0);
+            self.item_starts.push(self.item_terms.len() as u32);
+        }
+        self.thumbnails.extend_from_slice(thumbnail);
+        if !self.thumbnails.is_empty() {
+            self.thumbnail_ends.resize(self.rows(), 0);
+            self.thumbnail_ends.push(self.thumbnails.len() as u64);
+        }
         IdHash::of(id).add_to(&mut self.id_filter);
         self.ids.push(id)
     }

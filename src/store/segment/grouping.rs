@@ -103,7 +103,10 @@ impl Layout {
             let ranks = &rank_of_row[span[0] as usize..span[1] as usize];
             let members = ranks.iter().map(|&rank| code_of(rank as usize));
             let centre = majority(width, members.clone().step_by(ranks.len().div_ceil(31)));
-            let radius = members.map(|code| centre.distance_to_packed(code)).max().unwrap_or(0);
+            let radius = members
+                .map(|code| Code::distance_between(centre.as_bytes(), code))
+                .max()
+                .unwrap_or(0);
             layout.cells.push(Cell { start: span[0], end: span[1], radius });
             layout.centres.push(centre);
         }

@@ -25,7 +25,7 @@ use sorted::Sorted;
 use super::buffer::Buffer;
 use super::disk::damaged;
 use super::format::{HEADER, Magic};
-use crate::domain::{Attributes, Id, Item, Result, Width};
+use crate::domain::{Attributes, Code, Id, Item, Result, Width};
 use crate::hamming::{Line, Planes, TILE};
 
 /// The body is these, each starting on a cache line, and then the [`Footer`].
@@ -43,6 +43,9 @@ enum Section {
     /// For each term, where its rows start in `TermRows`.
     TermStarts,
     TermRows,
+    /// For each rank, where its bytes end in `Thumbnails`. Empty if no item has any.
+    ThumbnailEnds,
+    Thumbnails,
     /// This and the rest are empty unless the segment is grouped.
     RankOfRow,
     RowOfRank,
@@ -158,9 +161,25 @@ impl Segment {
         term::attributes(self.terms_of(rank).iter().map(|&term| self.terms().get(term)))
     }
 
-    pub fn item(&self, rank: u32) -> Item {
-        let code = self.planes().code(self.row_of(rank));
-        Item { id: self.id(rank), code, attributes: self.attributes(rank) }
+    pub fn code(&self, rank: u32) -> Code {
+        self.planes().code(self.row_of(rank))
+    }
+
+    /// Empty if the item has none.
+    pub fn thumbnail(&self, rank: u32) -> &[u8] {
+        let ends = self.section::<u64>(Section::ThumbnailEnds);
+        let end = |rank: u32| ends.get(rank as usize).map_or(0, |&end| end as usize);
+        &self.section(Section::Thumbnails)[rank.checked_sub(1).map_or(0, end)..end(rank)]
+    }
+
+    pub fn item(&self, rank: u32, with_thumbnail: bool) -> Item {
+        let thumbnail = if with_thumbnail { self.thumbnail(rank).to_vec() } else { Vec::new() };
+        Item {
+            id: self.id(rank),
+            code: self.code(rank),
+            attributes: self.attributes(rank),
+            thumbnail,
+        }
     }
 
     fn ids(&self) -> Sorted<'_> {

@@ -19,12 +19,13 @@ fn name(text: &str) -> Name {
 }
 
 pub fn create(text: &str) -> Op {
-    Op::Create { name: name(text), width: Width::new(8).unwrap(), model: None }
+    Op::Create { name: name(text), width: Width::new(8).unwrap(), model: None, thumbnails: true }
 }
 
 pub fn item(number: u32, code: u8, attributes: Attributes) -> Item {
+    let thumbnail = vec![number as u8; (number % 4 * u32::from(code % 2)) as usize];
     let code = Code::new(vec![code], Width::new(8).unwrap()).unwrap();
-    Item { id: Id::new(format!("item-{number}")).unwrap(), code, attributes }
+    Item { id: Id::new(format!("item-{number}")).unwrap(), code, attributes, thumbnail }
 }
 
 fn attributes(rng: &mut impl Rng) -> Attributes {
@@ -40,7 +41,7 @@ impl Model {
             let held: &mut BTreeMap<_, _> = items.entry(collection.id).or_default();
             for part in &collection.parts {
                 for row in (0..part.segment.rows() as u32).filter(|&row| part.is_live(row)) {
-                    let item = part.segment.item(part.segment.rank_of(row));
+                    let item = part.segment.item(part.segment.rank_of(row), true);
                     assert!(held.insert(item.id.clone(), item).is_none(), "an id is live twice");
                 }
             }

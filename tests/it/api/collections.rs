@@ -114,7 +114,11 @@ async fn each_collection_uses_its_own_model() {
         let codes = Some(create_collection_request::Codes::Model(model.into()));
         client
             .collections()
-            .create_collection(CreateCollectionRequest { name: "wide".into(), codes })
+            .create_collection(CreateCollectionRequest {
+                name: "wide".into(),
+                codes,
+                thumbnails: false,
+            })
             .await
     };
     refused(create_with("tiny").await, Code::InvalidArgument, "name one by its fingerprint");

@@ -13,11 +13,11 @@ pub fn photo(seed: u64) -> Vec<u8> {
 
 pub fn coded(id: impl ToString, code: u64) -> Item {
     let content = Some(item::Content::Code(code.to_be_bytes().to_vec().into()));
-    Item { id: id.to_string(), content, attributes: None }
+    Item { id: id.to_string(), content, ..Item::default() }
 }
 
 pub fn pictured(id: &str, image: Vec<u8>) -> Item {
-    Item { id: id.into(), content: Some(item::Content::Image(image.into())), attributes: None }
+    Item { id: id.into(), content: Some(item::Content::Image(image.into())), ..Item::default() }
 }
 
 pub fn with(item: Item, attributes: serde_json::Value) -> Item {
@@ -40,6 +40,7 @@ pub async fn create(client: &Client, name: &str) -> Result<Collection, Status> {
     let request = CreateCollectionRequest {
         name: name.into(),
         codes: Some(create_collection_request::Codes::Bits(64)),
+        thumbnails: false,
     };
     Ok(client.collections().create_collection(request).await?.into_inner())
 }

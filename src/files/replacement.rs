@@ -1,7 +1,8 @@
 //! A file that takes its name only once it is whole, so that a failure leaves the old one alone.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
@@ -14,13 +15,26 @@ pub struct Replacement {
 }
 
 impl Replacement {
+    /// A file that only its owner can read.
     pub fn of(path: &Path) -> Result<Self> {
+        Self::with_mode(path, 0o600)
+    }
+
+    /// A file with the usual permissions.
+    pub fn public(path: &Path) -> Result<Self> {
+        Self::with_mode(path, 0o666)
+    }
+
+    fn with_mode(path: &Path, mode: u32) -> Result<Self> {
         let open = || {
             if path.exists() && !path.is_file() {
                 return Err(Error::invalid("it is not a regular file"));
             }
             let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-            let file = NamedTempFile::with_prefix_in(".lookalike-", path.with_file_name(""))?;
+            let file = tempfile::Builder::new()
+                .prefix(".lookalike-")
+                .permissions(Permissions::from_mode(mode))
+                .tempfile_in(path.with_file_name(""))?;
             Ok(Self { file: BufWriter::with_capacity(1 << 20, file), path })
         };
         open().context(|| format!("cannot write {}", path.display()))

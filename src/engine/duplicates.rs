@@ -1,0 +1,94 @@
+//! Finding the duplicates in a collection, as a stream of groups and of progress.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::Stream;
+
+use super::feed::{Feed, feed};
+use super::limits::MAX_GROUP;
+use super::{Engine, parse_filter};
+use crate::domain::{Id, Result};
+use crate::index::{Group, Join, Kinship, Radii};
+use crate::metrics;
+
+const REPORT_EVERY: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub struct DuplicatesRequest {
+    pub collection: String,
+    pub max_distance: Option<u32>,
+    pub filter: String,
+    pub min_sequence: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Duplicates {
+    pub groups: Vec<DuplicateGroup>,
+    /// From 0 to 1.
+    pub progress: f64,
+}
+
+#[derive(Debug)]
+pub struct DuplicateGroup {
+    pub kinship: Kinship,
+    /// Each id, with its distance from the first.
+    pub items: Vec<(Id, u32)>,
+    /// Whether this is more of the group before it.
+    pub continued: bool,
+}
+
+impl Engine {
+    /// Works on the collection as it is now. Dropping the stream stops the work.
+    pub fn find_duplicates(
+        self: &Arc<Self>,
+        request: DuplicatesRequest,
+    ) -> Result<impl Stream<Item = Result<Duplicates>> + use<>> {
+        let (collection, _) = self.resolve(&request.collection, request.min_sequence)?;
+        let filter = parse_filter(&collection, &request.filter)?;
+        let radii = Radii::new(request.max_distance, collection.width);
+        let turn = self.join_turns.clone().try_acquire_owned();
+        let (turn, engine) =
+            (turn.map_err(|_| metrics::shed("searches for duplicates"))?, self.clone());
+        Ok(feed(move |feed| {
+            let _turn = turn;
+            let mut join = Join::new(&collection, filter.as_ref(), radii)?;
+            let mut report = Report { feed, groups: Vec::new(), ids: 0, sent: Instant::now() };
+            while let Some(groups) = join.next_round(&engine.pool) {
+                groups.iter().try_for_each(|group| report.add(group, &join))?;
+                if report.sent.elapsed() >= REPORT_EVERY {
+                    report.send(join.progress())?;
+                }
+            }
+            report.send(1.0)
+        }))
+    }
+}
+
+/// The groups that have not been sent yet. They are never more than one reply can hold.
+struct Report {
+    feed: Feed<Duplicates>,
+    groups: Vec<DuplicateGroup>,
+    ids: usize,
+    sent: Instant,
+}
+
+impl Report {
+    fn add(&mut self, &Group { kinship, leader, ref members }: &Group, join: &Join) -> Result<()> {
+        for (number, members) in members.chunks(MAX_GROUP - 1).enumerate() {
+            let rows = [leader].into_iter().chain(members.iter().copied());
+            let items: Vec<_> = rows.map(|row| join.describe(row, leader)).collect();
+            self.ids += items.len();
+            self.groups.push(DuplicateGroup { kinship, items, continued: number > 0 });
+            if self.ids >= 2 * MAX_GROUP {
+                self.send(join.progress())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, progress: f64) -> Result<()> {
+        (self.ids, self.sent) = (0, Instant::now());
+        self.feed.send(Duplicates { groups: std::mem::take(&mut self.groups), progress })
+    }
+}
