@@ -141,6 +141,7 @@ impl Import {
             collection: name.clone(),
             items: Vec::new(),
             fingerprint: self.fingerprint,
+            skip_copies: false,
         };
         let reader =
             std::thread::spawn(move || send(records, &self.id_prefix, &empty, &requests, &origins));

@@ -5,7 +5,7 @@
 
 use std::io::Write;
 use std::path::Path;
-use std::{fmt, fs, io};
+use std::{fmt, fs};
 
 use bytes::Bytes;
 use prost::Message;

@@ -1,6 +1,7 @@
 //! The real server, through a client with stock limits.
 
 mod collections;
+pub mod duplicates;
 mod durability;
 mod items;
 mod pictures;

@@ -1,6 +1,7 @@
 //! The commands, as a user runs them.
 
 mod add;
+mod duplicates;
 mod store;
 mod training;
 mod transfer;
