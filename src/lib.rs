@@ -23,4 +23,5 @@ pub mod store;
 pub mod table;
 #[cfg(feature = "train")]
 pub mod train;
+pub mod web;
 pub mod wire;

@@ -22,7 +22,7 @@ pub struct Network {
     #[arg(long, env = "LOOKALIKE_LISTEN", default_value = "127.0.0.1:50051", value_name = "ADDR")]
     listen: String,
 
-    /// The address for HTTP, which serves /metrics
+    /// The address for HTTP, which serves the web page, JSON routes and /metrics
     #[arg(long, env = "LOOKALIKE_HTTP", default_value = "127.0.0.1:8080", value_name = "ADDR|off")]
     http: String,
 

@@ -2,6 +2,7 @@
 //!
 //! A gRPC message announces its length in its first five bytes, so the server waits for room
 //! before it reads the rest, and HTTP/2's flow control holds the sender back meanwhile.
+//! An upload over HTTP announces its length in a header.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,8 +14,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use tonic::Status;
 
+use crate::domain::{Context, Result};
 use crate::grpc::Holds;
 use crate::metrics;
+use crate::picture::Limits;
 
 const PREFIX: usize = 5;
 
@@ -67,6 +70,28 @@ impl Budget {
         }))
     }
 
+    /// A whole body, with the room that it takes. One of unknown length may be the largest.
+    pub async fn read_file(
+        &self,
+        body: &mut BodyDataStream,
+        length: Option<u64>,
+        limits: &Limits,
+    ) -> Result<(Bytes, Option<OwnedSemaphorePermit>)> {
+        let most = length.unwrap_or(limits.max_bytes);
+        limits.check_bytes(most)?;
+        let (mut file, mut room) = (Vec::new(), None);
+        while let Some(chunk) = next_chunk(body, STALL).await? {
+            let size = file.len() + chunk.len();
+            limits.check_bytes(size as u64).context(|| "the upload was cut short")?;
+            if size > SMALL && room.is_none() {
+                room = self.reserve(most as usize, false).await?;
+                file.reserve_exact(length.map_or(0, |length| length as usize - file.len()));
+            }
+            file.extend_from_slice(&chunk);
+        }
+        Ok((file.into(), room))
+    }
+
     /// A message larger than the whole budget takes it all, and goes alone.
     async fn reserve(
         &self,
@@ -96,6 +121,15 @@ impl Budget {
     }
 }
 
+async fn next_chunk(
+    body: &mut BodyDataStream,
+    patience: Duration,
+) -> Result<Option<Bytes>, Status> {
+    let chunk = timeout(patience, body.try_next()).await;
+    let chunk = chunk.map_err(|_| Status::unavailable("the rest of the request did not arrive"))?;
+    chunk.map_err(|error| Status::from_error(error.into_inner()))
+}
+
 struct Meter {
     budget: Budget,
     holds: Holds,
@@ -112,11 +146,7 @@ impl Meter {
     async fn next(&mut self) -> Result<Option<Bytes>, Status> {
         while self.unsent.is_empty() {
             let idle = self.left == 0 && self.stream_place.is_some();
-            let chunk =
-                timeout(if idle { Duration::MAX } else { STALL }, self.source.try_next()).await;
-            let chunk =
-                chunk.map_err(|_| Status::unavailable("the rest of the request did not arrive"))?;
-            match chunk.map_err(|error| Status::from_error(error.into_inner()))? {
+            match next_chunk(&mut self.source, if idle { Duration::MAX } else { STALL }).await? {
                 Some(chunk) => self.unsent = chunk,
                 None => return Ok(None),
             }

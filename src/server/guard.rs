@@ -1,4 +1,4 @@
-//! What stands in front of every call to the two services: the key, the limits, and the record.
+//! What stands in front of every call, by gRPC or by HTTP: the key, the limits, and the record.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -7,16 +7,17 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
+use futures::{Stream, TryStreamExt, stream};
 use http::HeaderMap;
 use http_body_util::BodyExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tonic::Status;
+use tonic::{Code, Status};
 use tracing::{Instrument, Span};
 
 use super::budget::Budget;
 use super::keys::{Access, Keys};
 use super::traces;
-use crate::domain::Result;
+use crate::domain::{Error, Result};
 use crate::grpc::Holds;
 use crate::metrics::{self, Counted};
 use crate::wire::code_name;
@@ -60,7 +61,7 @@ impl Default for Capacity {
 
 /// Inserts have a share of their own, so that no number of them keeps a search out.
 pub(super) struct Guard {
-    keys: Keys,
+    pub keys: Keys,
     inserts: Share,
     others: Share,
 }
@@ -83,48 +84,50 @@ impl Guard {
         })
     }
 
-    /// Lets a request in. It keeps its place, and its bytes, for as long as the result lives.
-    fn admit(
+    /// The call's place, which it keeps until that is dropped, and the memory that it draws on.
+    pub fn admit(
         &self,
-        request: Request,
-        method: &str,
-        access: Access,
-    ) -> Result<(Request, Option<(OwnedSemaphorePermit, Holds)>)> {
-        self.keys.authorise(request.headers(), access)?;
-        let is_insert = method == "Insert";
-        let share = if is_insert { &self.inserts } else { &self.others };
+        call: &Call,
+        headers: &HeaderMap,
+    ) -> Result<(OwnedSemaphorePermit, &Budget)> {
+        self.keys.authorise(headers, call.access)?;
+        let share = if call.is_insert() { &self.inserts } else { &self.others };
         let place = share.calls.clone().try_acquire_owned().map_err(|_| metrics::shed("calls"))?;
+        Ok((place, &share.bytes))
+    }
+
+    /// Lets a gRPC call in. It keeps its place, and its bytes, for as long as the result lives.
+    fn admit_messages(
+        &self,
+        call: &Call,
+        request: Request,
+    ) -> Result<(Request, Option<(OwnedSemaphorePermit, Holds)>)> {
+        let (place, budget) = self.admit(call, request.headers())?;
 
         // A stream outlives its handler, so its body carries its place, and each of its messages
         // gives its bytes back once it has been dealt with.
         let holds = Holds::default();
-        let (streaming, unary) =
-            if is_insert { (Some(place), None) } else { (None, Some((place, holds.clone()))) };
-        let mut request = request.map(|body| share.bytes.meter(body, holds.clone(), streaming));
+        let (streaming, unary) = if call.is_insert() {
+            (Some(place), None)
+        } else {
+            (None, Some((place, holds.clone())))
+        };
+        let mut request = request.map(|body| budget.meter(body, holds.clone(), streaming));
         request.extensions_mut().insert(holds);
         Ok((request, unary))
     }
 }
 
+/// The guard as a layer over the gRPC services.
 pub(super) async fn guard(
     State(guard): State<Arc<Guard>>,
     request: Request,
     next: Next,
 ) -> Response {
-    let name = request.uri().path().rsplit('/').next();
-    let known = METHODS.into_iter().find(|&(method, _)| Some(method) == name);
-    let (method, access) = known.unwrap_or(("unknown", Access::Write));
-    let span = traces::span(request.uri().path(), method, request.headers());
-    let mut call = Call {
-        method,
-        code: tonic::Code::Cancelled,
-        started: Instant::now(),
-        span,
-        _open: metrics::call_began(),
-    };
-
-    let response = match guard.admit(request, method, access) {
-        Ok((request, _held)) => next.run(request).instrument(call.span.clone()).await,
+    let path = request.uri().path();
+    let mut call = Call::begin(path.rsplit('/').next().unwrap_or(path), path, request.headers());
+    let response = match guard.admit_messages(&call, request) {
+        Ok((request, _held)) => next.run(request).instrument(call.span()).await,
         Err(error) => Status::from(error).into_http(),
     };
     if call.note(response.headers()) {
@@ -138,21 +141,66 @@ pub(super) async fn guard(
     })
 }
 
-/// Records a call when it is dropped: as cancelled, unless a status has been sent.
-struct Call {
+/// Records a call when it is dropped: as cancelled, unless it was told of another end.
+pub(super) struct Call {
     method: &'static str,
-    code: tonic::Code,
+    access: Access,
+    code: Code,
     started: Instant,
     span: Span,
     _open: Counted,
 }
 
 impl Call {
-    /// Says whether the headers hold a status.
+    pub fn begin(name: &str, path: &str, headers: &HeaderMap) -> Self {
+        let known = METHODS.into_iter().find(|&(method, _)| method == name);
+        let (method, access) = known.unwrap_or(("unknown", Access::Write));
+        Self {
+            method,
+            access,
+            code: Code::Cancelled,
+            started: Instant::now(),
+            span: traces::span(path, method, headers),
+            _open: metrics::call_began(),
+        }
+    }
+
+    pub fn span(&self) -> Span {
+        self.span.clone()
+    }
+
+    fn is_insert(&self) -> bool {
+        self.method == "Insert"
+    }
+
+    /// Says whether the headers hold a gRPC status.
     fn note(&mut self, headers: &HeaderMap) -> bool {
-        let code = headers.get("grpc-status").map(|code| tonic::Code::from_bytes(code.as_bytes()));
+        let code = headers.get("grpc-status").map(|code| Code::from_bytes(code.as_bytes()));
         self.code = code.unwrap_or(self.code);
         code.is_some()
+    }
+
+    pub fn succeed(&mut self) {
+        self.code = Code::Ok;
+    }
+
+    pub fn fail(&mut self, error: &Error) {
+        error.log(self.method);
+        self.code = error.into();
+    }
+
+    /// The same results up to the first error. The call lasts as long as they do.
+    pub fn follow<T>(
+        self,
+        results: impl Stream<Item = Result<T>> + Unpin,
+    ) -> impl Stream<Item = Result<T>> {
+        stream::try_unfold((self, results), |(mut call, mut results)| async move {
+            let next = results.try_next().await.inspect_err(|error| call.fail(error))?;
+            if next.is_none() {
+                call.succeed();
+            }
+            Ok(next.map(|next| (next, (call, results))))
+        })
     }
 }
 

@@ -4,6 +4,7 @@ mod budget;
 mod guard;
 mod health;
 mod keys;
+mod origin;
 mod port;
 mod tls;
 mod traces;
@@ -79,12 +80,14 @@ impl Server {
         let shown = |port: &Option<Port>| port.as_ref().map(|port| port.address.to_string());
         tracing::info!(%address, http = shown(&http), health = shown(&probes), tls = tls.is_some(), "listening");
 
+        let guard =
+            Guard::new(config.keys.clone(), config.capacity, largest_request(&config.limits));
         let builder = tonic::transport::Server::builder;
         let ageing =
             config.max_connection_age.map_or(builder(), |age| builder().max_connection_age(age));
         let mut public = vec![grpc.serve(
             ageing,
-            config.routes(&services, &health),
+            config.routes(&services, &health, guard.clone()),
             tls.clone(),
             services.draining(),
         )];
@@ -93,7 +96,8 @@ impl Server {
             let web = Web {
                 services: services.clone(),
                 health: health.clone(),
-                keys: config.keys.clone(),
+                guard,
+                limits: config.limits,
                 local_only,
             };
             port.serve(builder().accept_http1(true), web.routes().into(), tls, services.draining())
@@ -156,8 +160,7 @@ impl Config {
     }
 
     /// The two services behind the guard, and then health and reflection, which are open to all.
-    fn routes(&self, services: &Services, health: &Health) -> Routes {
-        let guard = Guard::new(self.keys.clone(), self.capacity, largest_request(&self.limits));
+    fn routes(&self, services: &Services, health: &Health, guard: Arc<Guard>) -> Routes {
         let guarded = services
             .routes(&self.limits)
             .into_axum_router()

@@ -1,21 +1,22 @@
-//! The one mapping between errors and gRPC statuses.
+//! The one mapping between errors and the statuses of gRPC and HTTP.
 
+use http::StatusCode;
 use tonic::{Code, Status};
 
 use super::v1;
 use crate::domain::{Error, ErrorKind};
 
-const CODES: [(ErrorKind, Code); 10] = [
-    (ErrorKind::Invalid, Code::InvalidArgument),
-    (ErrorKind::NotFound, Code::NotFound),
-    (ErrorKind::AlreadyExists, Code::AlreadyExists),
-    (ErrorKind::Precondition, Code::FailedPrecondition),
-    (ErrorKind::Unauthenticated, Code::Unauthenticated),
-    (ErrorKind::Denied, Code::PermissionDenied),
-    (ErrorKind::Exhausted, Code::ResourceExhausted),
-    (ErrorKind::Unavailable, Code::Unavailable),
-    (ErrorKind::Corrupt, Code::DataLoss),
-    (ErrorKind::Internal, Code::Internal),
+const CODES: [(ErrorKind, Code, StatusCode); 10] = [
+    (ErrorKind::Invalid, Code::InvalidArgument, StatusCode::BAD_REQUEST),
+    (ErrorKind::NotFound, Code::NotFound, StatusCode::NOT_FOUND),
+    (ErrorKind::AlreadyExists, Code::AlreadyExists, StatusCode::CONFLICT),
+    (ErrorKind::Precondition, Code::FailedPrecondition, StatusCode::BAD_REQUEST),
+    (ErrorKind::Unauthenticated, Code::Unauthenticated, StatusCode::UNAUTHORIZED),
+    (ErrorKind::Denied, Code::PermissionDenied, StatusCode::FORBIDDEN),
+    (ErrorKind::Exhausted, Code::ResourceExhausted, StatusCode::INSUFFICIENT_STORAGE),
+    (ErrorKind::Unavailable, Code::Unavailable, StatusCode::SERVICE_UNAVAILABLE),
+    (ErrorKind::Corrupt, Code::DataLoss, StatusCode::INTERNAL_SERVER_ERROR),
+    (ErrorKind::Internal, Code::Internal, StatusCode::INTERNAL_SERVER_ERROR),
 ];
 
 /// A status travels in a header, which clients limit to a few kilobytes.
@@ -45,8 +46,10 @@ pub fn code_name(code: Code) -> &'static str {
     NAMES[code as usize]
 }
 
-fn code_of(error: &Error) -> Code {
-    CODES.iter().find(|(kind, _)| *kind == error.kind()).map_or(Code::Internal, |&(_, code)| code)
+fn statuses_of(error: &Error) -> (Code, StatusCode) {
+    let known = CODES.into_iter().find(|&(kind, ..)| kind == error.kind());
+    known
+        .map_or((Code::Internal, StatusCode::INTERNAL_SERVER_ERROR), |(_, grpc, http)| (grpc, http))
 }
 
 fn message_of(error: &Error) -> &str {
@@ -54,20 +57,44 @@ fn message_of(error: &Error) -> &str {
 }
 
 fn error_of(code: Code, message: &str) -> Error {
-    let known = CODES.iter().find(|(_, known)| *known == code);
-    let kind = known.map_or(ErrorKind::Unavailable, |&(kind, _)| kind);
+    let known = CODES.iter().find(|(_, known, _)| *known == code);
+    let kind = known.map_or(ErrorKind::Unavailable, |&(kind, ..)| kind);
     Error::new(kind, message)
+}
+
+impl Error {
+    /// Logs the call that this ends: loudly if the fault is the server's.
+    pub fn log(&self, method: &str) {
+        match self.kind() {
+            ErrorKind::Internal | ErrorKind::Corrupt | ErrorKind::Exhausted => {
+                tracing::error!(method, error = self.message(), "a call failed");
+            }
+            _ => tracing::debug!(method, error = self.message(), "a call was refused"),
+        }
+    }
+}
+
+impl From<&Error> for Code {
+    fn from(error: &Error) -> Self {
+        statuses_of(error).0
+    }
+}
+
+impl From<&Error> for StatusCode {
+    fn from(error: &Error) -> Self {
+        statuses_of(error).1
+    }
 }
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
-        Self::new(code_of(&error), message_of(&error))
+        Self::new(Code::from(&error), message_of(&error))
     }
 }
 
 impl From<Error> for v1::Error {
     fn from(error: Error) -> Self {
-        Self { code: code_of(&error).into(), message: message_of(&error).to_owned() }
+        Self { code: Code::from(&error).into(), message: message_of(&error).to_owned() }
     }
 }
 

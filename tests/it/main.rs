@@ -10,3 +10,4 @@ mod operations;
 mod pictures;
 mod support;
 mod walking;
+mod web;

@@ -13,6 +13,7 @@ use tonic::{Code, Request};
 use super::{ask_for_metrics, channel, is_serving, metrics};
 use crate::support::process::{Home, Server};
 use crate::support::requests::create;
+use crate::web::{Http, ROUTES};
 
 /// Every method in the proto, so that a new one cannot be forgotten.
 fn methods() -> Vec<String> {
@@ -58,8 +59,9 @@ async fn every_way_in_refuses_a_missing_wrong_or_read_only_key_and_none_is_logge
     assert!(methods().len() >= 16);
     for path in methods() {
         let name = path.rsplit('/').next().unwrap();
-        let writes =
-            ["Insert", "Set", "Delete", "Create"].iter().any(|verb| name.starts_with(verb));
+        let writes = ["Insert", "Set", "Delete", "Create", "Update"]
+            .iter()
+            .any(|verb| name.starts_with(verb));
         for key in [None, Some(""), Some("new-secre"), Some("new-secret2")] {
             assert_eq!(call(&server, &path, key).await, Code::Unauthenticated, "{path}");
         }
@@ -87,6 +89,19 @@ async fn every_way_in_refuses_a_missing_wrong_or_read_only_key_and_none_is_logge
         assert!(response.starts_with(&format!("HTTP/1.1 {status}")), "{response}");
         assert_eq!(response.contains("lookalike_ready"), status == "200");
     }
+    let with_key = |key| Http::new(&server).with(&format!("authorization: Bearer {key}"));
+    for (route, writes) in ROUTES {
+        assert_eq!(Http::new(&server).ask(route).status, 401, "{route}");
+        assert_eq!(with_key("new-secre").ask(route).status, 401, "{route}");
+        let [reader, writer] =
+            ["read-secret", "new-secret"].map(|key| with_key(key).ask(route).status);
+        assert!(![401, 403].contains(&writer), "{route}");
+        assert_eq!(reader, if writes { 403 } else { writer }, "{route}");
+    }
+    for (key, may_write) in [("read-secret", false), ("new-secret", true)] {
+        assert_eq!(with_key(key).ask("GET /v1/server").json()["may_write"], may_write);
+    }
+    assert_eq!(Http::new(&server).ask("GET /").status, 200);
     assert!(is_serving(&channel(server.port("address")).await, "").await);
     let reflection = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo";
     assert_eq!(call(&server, reflection, None).await, Code::Ok);
@@ -161,6 +176,17 @@ async fn answers(server: &Server, trusted: &Authority, signer: Option<&Authority
             .await
     };
 
+    let http = metrics_over_tls(server, trusted, identity, "host: localhost").await;
+    [grpc.await.is_ok(), http.contains("lookalike_ready 1")]
+}
+
+/// Empty if the handshake fails.
+async fn metrics_over_tls(
+    server: &Server,
+    trusted: &Authority,
+    identity: Option<(Pem, Pem)>,
+    headers: &str,
+) -> String {
     let mut roots = rustls::RootCertStore::empty();
     roots.add(trusted.0.der().clone()).unwrap();
     #[allow(deprecated, reason = "only one provider is built")]
@@ -175,16 +201,13 @@ async fn answers(server: &Server, trusted: &Authority, signer: Option<&Authority
         }
     };
     let socket = tokio::net::TcpStream::connect(server.port("http")).await.unwrap();
-    let http = match tokio_rustls::TlsConnector::from(Arc::new(config))
+    match tokio_rustls::TlsConnector::from(Arc::new(config))
         .connect("127.0.0.1".try_into().unwrap(), socket)
         .await
     {
-        Ok(stream) => {
-            ask_for_metrics(stream, "host: localhost").await.contains("lookalike_ready 1")
-        }
-        Err(_) => false,
-    };
-    [grpc.await.is_ok(), http]
+        Ok(stream) => ask_for_metrics(stream, headers).await,
+        Err(_) => String::new(),
+    }
 }
 
 #[tokio::test]
@@ -201,6 +224,13 @@ async fn mutual_tls_refuses_strangers_and_follows_its_files() {
     assert_eq!(answers(&server, &first, None).await, [false; 2]);
     assert_eq!(answers(&server, &second, Some(&first)).await, [false; 2]);
     assert!(!metrics(&server, "host: localhost").await.contains("lookalike"));
+    // A browser shows its certificate whichever website the request is for.
+    let foreign = "host: localhost\r\nsec-fetch-site: cross-site";
+    assert!(
+        metrics_over_tls(&server, &first, Some(first.issue()), foreign)
+            .await
+            .starts_with("HTTP/1.1 403")
+    );
     let probes = channel(server.port("health")).await;
     assert!(is_serving(&probes, "readiness").await);
     let through_probes =

@@ -1,0 +1,102 @@
+//! The routes that compare codes: one with all the others, or all with all.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::reply::line;
+use super::{Parameters, Reply};
+use crate::domain::{Error, Result};
+use crate::engine::Engine;
+use crate::exchange::parse_hex;
+use crate::wire::v1::duplicate_group::Kind;
+use crate::wire::v1::search_request::Query;
+use crate::wire::{to_json, v1};
+
+#[derive(Serialize)]
+struct Hits {
+    hits: Vec<Hit>,
+    next_page_token: String,
+    flat: bool,
+    milliseconds: f64,
+}
+
+#[derive(Serialize)]
+struct Hit {
+    id: String,
+    distance: u32,
+    attributes: Map<String, Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    score: Option<f32>,
+}
+
+impl From<v1::Hit> for Hit {
+    fn from(v1::Hit { id, distance, attributes, score }: v1::Hit) -> Self {
+        Self { id, distance, attributes: to_json(attributes), score }
+    }
+}
+
+pub(super) async fn search(
+    engine: Arc<Engine>,
+    mut given: Parameters,
+    body: Bytes,
+) -> Result<Reply> {
+    let request = v1::SearchRequest {
+        collection: given.take("collection")?,
+        query: query(&mut given, body)?,
+        k: given.take("k")?,
+        max_distance: given.optional("max_distance")?,
+        filter: given.take("filter")?,
+        rerank: given.take("rerank")?,
+        rerank_candidates: given.take("rerank_candidates")?,
+        page_token: given.take("page_token")?,
+        min_sequence: given.take("min_sequence")?,
+        fingerprint: given.take("fingerprint")?,
+    };
+    given.finish()?;
+    let started = Instant::now();
+    let found = engine.search(request.into()).await?;
+    let milliseconds = started.elapsed().as_micros() as f64 / 1e3;
+    let v1::SearchResponse { hits, next_page_token, flat, .. } = found.into();
+    let hits = hits.into_iter().map(Hit::from).collect();
+    Ok(Reply::json(Hits { hits, next_page_token, flat, milliseconds }))
+}
+
+fn query(given: &mut Parameters, body: Bytes) -> Result<Option<Query>> {
+    let image = (!body.is_empty()).then_some(Query::Image(body));
+    let id = given.optional("id")?.map(Query::Id);
+    let code = given.optional::<String>("code")?.as_deref().map(parse_hex).transpose()?;
+    let queries = [image, id, code.map(|code| Query::Code(code.into()))].into_iter().flatten();
+    queries
+        .at_most_one()
+        .map_err(|_| Error::invalid("give only one of a picture, an id and a code"))
+}
+
+pub(super) async fn duplicates(
+    engine: Arc<Engine>,
+    mut given: Parameters,
+    _: Bytes,
+) -> Result<Reply> {
+    let request = v1::FindDuplicatesRequest {
+        collection: given.take("collection")?,
+        max_distance: given.optional("max_distance")?,
+        filter: given.take("filter")?,
+        min_sequence: given.take("min_sequence")?,
+    };
+    given.finish()?;
+    let lines = engine.find_duplicates(request.into())?.map_ok(|found| {
+        let v1::FindDuplicatesResponse { groups, progress } = found.into();
+        line(json!({"groups": groups.iter().map(group).collect_vec(), "progress": progress}))
+    });
+    Ok(Reply::Lines(lines.boxed()))
+}
+
+fn group(group: &v1::DuplicateGroup) -> Value {
+    let kind = if group.kind() == Kind::Copy { "copy" } else { "similar" };
+    json!({"kind": kind, "ids": group.ids, "distances": group.distances, "continued": group.continued})
+}
