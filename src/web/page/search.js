@@ -73,7 +73,7 @@ function results(context, file) {
     if (timing === undefined) return fill(status);
     const hits = hasMore ? `The nearest ${count}` : counted(count, "hit");
     const time = timing < 10 ? timing.toFixed(1) : Math.round(timing);
-    fill(status, `${hits} of ${counted(collection.count, "item")} · ${time} ms`);
+    fill(status, `${hits} in ${counted(collection.count, "item")} · ${time} ms`);
   }
 
   function empty() {
