@@ -25,6 +25,10 @@ def test_a_first_upload_turns_thumbnails_on_and_reports_each_file(page, server):
     expect(outcome(page)).to_have_text("1 added · 1 already here · 1 copy left out")
     expect(page.get_by_role("listitem")).to_contain_text("a copy of b.jpg")
     assert server.call("collection")["count"] == 3
+    expect(page.locator("option:checked")).to_have_text("default · 3 items")
+    page.go_back()
+    expect(page.locator(".card")).to_have_count(3)
+    expect(page.get_by_text("Start from an item")).to_be_visible()
 
 
 def test_a_folder_is_picked_or_dropped_and_thumbnails_are_offered(page, server, tmp_path):

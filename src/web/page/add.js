@@ -64,7 +64,7 @@ export function add(context) {
       "div.dropzone",
       icon("upload"),
       h("h1", { tabIndex: -1 }, `Add pictures to ${collection.name}`),
-      h("p", "Drop files and folders anywhere. The server keeps their codes, not the files."),
+      h("p", "Drop files and folders anywhere. The server does not keep the originals."),
       h(
         "div.actions",
         picker("Choose files", { multiple: true }, receive, "primary"),
@@ -102,7 +102,7 @@ function report(context, uploads) {
     fill(title, left === 0 ? "Done" : halt ? `Paused after ${progress}` : `Adding: ${progress}`);
     fill(status, tally(counts));
     status.setAttribute("aria-busy", uploads.isRunning);
-    fill(trouble, halt?.status && `${halt.message}.`);
+    fill(trouble, halt?.status && halt.message);
     Object.assign(bar, { max: total || 1, value: total - left, hidden: left === 0 });
     pause.hidden = left === 0 || Boolean(halt);
     resume.hidden = discard.hidden = left === 0 || !halt;

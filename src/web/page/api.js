@@ -6,10 +6,10 @@ export const hasKey = () => sessionStorage.getItem(KEY) !== null;
 export const setKey = (key) => sessionStorage.setItem(KEY, key);
 export const forgetKey = () => sessionStorage.removeItem(KEY);
 
-/** `status` is the name of a gRPC code, or UNREACHABLE. */
+/** `status` is the name of a gRPC code, or UNREACHABLE. The message is made a sentence. */
 export class Failure extends Error {
   constructor({ status, message }) {
-    super(message[0].toUpperCase() + message.slice(1));
+    super(message[0].toUpperCase() + message.slice(1) + (/[.?]$/.test(message) ? "" : "."));
     this.status = status;
   }
 }
@@ -25,7 +25,8 @@ async function send(route, parameters, options) {
   // A proxy's errors are not ours, and need not be JSON.
   const { error } = await response.json().catch(() => ({}));
   const message = `the server answered with the status ${response.status}`;
-  throw new Failure(error?.message ? error : { status: "UNKNOWN", message });
+  const status = response.status === 413 ? "INVALID_ARGUMENT" : "UNKNOWN";
+  throw new Failure(error?.message ? error : { status, message });
 }
 
 export const json = async (route, parameters = {}, options = {}) =>
@@ -56,25 +57,27 @@ export async function upload(route, parameters, file, { max_image_bytes }) {
   if (file.size > max_image_bytes) {
     refuse(`the file has ${file.size} bytes, and the server's limit is ${max_image_bytes}`);
   }
-  const body = await file.arrayBuffer().catch(() => refuse("the file cannot be read"));
-  return json(route, parameters, { method: "POST", body });
+  const firstByte = file.slice(0, 1).arrayBuffer();
+  await firstByte.catch(() => refuse("the file cannot be read"));
+  return json(route, parameters, { method: "POST", body: file });
 }
 
 /** Yields each report of the search for duplicates, up to the one whose progress is 1. */
 export async function* duplicates(parameters, signal) {
   const response = await send("duplicates", parameters, { method: "POST", signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = ""; ;) {
+  let [rest, progress] = ["", 0];
+  for (;;) {
     const { value } = await reader.read().catch(() => ({}));
-    if (value === undefined) {
-      throw new Failure({ status: "UNREACHABLE", message: "the connection was lost" });
-    }
+    if (value === undefined) break;
     const lines = (rest + value).split("\n");
     rest = lines.pop();
     for (const report of lines.map((line) => JSON.parse(line))) {
       if (report.error) throw new Failure(report.error);
+      progress = report.progress;
       yield report;
-      if (report.progress === 1) return;
     }
   }
+  if (progress < 1)
+    throw new Failure({ status: "UNREACHABLE", message: "the connection was lost" });
 }

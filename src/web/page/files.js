@@ -67,7 +67,8 @@ async function walk(entry, inFolder) {
 
 /** What cannot be read goes on as a file that says so when it is opened. */
 function walkOrReport(entry, inFolder) {
-  const file = { name: entry.name, arrayBuffer: () => Promise.reject() };
+  const slice = () => ({ arrayBuffer: () => Promise.reject() });
+  const file = { name: entry.name, type: "", slice };
   return walk(entry, inFolder).catch(() => [{ file, path: entry.fullPath.slice(1) }]);
 }
 
@@ -90,13 +91,15 @@ export function listen(veil, target) {
     const [taker, files] = [target(), await transferred(transfer)];
     if (files.length) taker?.receive(files);
   };
-  addEventListener("dragover", (event) => {
+  const hover = (event) => {
     if (!hasFiles(event.dataTransfer)) return;
     event.preventDefault();
     event.dataTransfer.dropEffect = target() ? "copy" : "none";
     veil.textContent = target()?.hint ?? "";
     veil.hidden = !target();
-  });
+  };
+  addEventListener("dragenter", hover);
+  addEventListener("dragover", hover);
   veil.addEventListener("dragleave", () => (veil.hidden = true));
   addEventListener("drop", (event) => take(event, event.dataTransfer));
   addEventListener("paste", (event) => take(event, event.clipboardData));

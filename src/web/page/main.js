@@ -59,7 +59,7 @@ async function open(place) {
   } catch (error) {
     if (error.status === "UNAUTHENTICATED") return { place, element: keyForm() };
     if (error.status !== "UNAVAILABLE") return { place, element: failure(error) };
-    const element = state("spinner", "One moment", `${error.message}.`);
+    const element = state("spinner", "One moment", error.message);
     return { place, element, isStarting: true };
   }
   const named = (name) => collections.find((c) => c.name === name || c.aliases.includes(name));
@@ -127,6 +127,11 @@ addEventListener("keydown", (event) => {
   if (event.key !== "/" || !filter || event.target.matches("input")) return;
   event.preventDefault();
   filter.select();
+});
+addEventListener("uploaded", async () => {
+  visits.clear();
+  const collections = await api.collections().catch(() => null);
+  if (collections && shown.collection) showHeader({ ...shown, collections });
 });
 listen(document.getElementById("veil"), dropTarget);
 history.scrollRestoration = "manual";

@@ -16,7 +16,7 @@ export function failure(error, retry = refresh) {
     ] ?? "That did not work";
   const isFinal = ["INVALID_ARGUMENT", "NOT_FOUND"].includes(error.status);
   const again = !isFinal && button("Try again", retry);
-  const element = state("warning", title, `${error.message.replace(/\.$/, "")}.`, again);
+  const element = state("warning", title, error.message, again);
   element.classList.add("failure");
   element.setAttribute("role", "alert");
   return element;
@@ -47,7 +47,7 @@ export function thumbnailOffer({ collection, server }, consequence) {
       fill(element, h("p", "Thumbnails are on. Pictures already here get one when added again."));
       element.dispatchEvent(new Event("thumbnails", { bubbles: true }));
     } catch (error) {
-      fill(element.firstChild, `${error.message}.`);
+      fill(element.firstChild, error.message);
     }
   }
 }

@@ -49,7 +49,7 @@ export function conditions({ place, collection }, { radius, submit = go, label =
 
 function example(names) {
   if (names.length === 0) return "No attributes to filter by";
-  if (names.includes("bytes")) return "bytes > 100000";
+  if (names.includes("bytes")) return "e.g. bytes > 100000";
   const name = /^[a-z_]\w*$/i.test(names[0]) ? names[0] : JSON.stringify(names[0]);
-  return `${name} = "…"`;
+  return `e.g. ${name} = …`;
 }

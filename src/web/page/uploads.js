@@ -6,6 +6,7 @@ import { isWanted } from "./files.js";
 /** A browser has six connections to a server, and the rest of the page needs some. */
 const AT_ONCE = 4;
 const BUSY_WAITS = [250, 1000, 4000];
+const FAULTS_OF_ONE_FILE = ["INVALID_ARGUMENT", "INTERNAL"];
 
 export class Uploads {
   /** Called after every change. */
@@ -74,6 +75,7 @@ export class Uploads {
       this.#send(this.#waiting[this.#next++]).finally(() => {
         this.#active -= 1;
         this.#start();
+        if (!this.isRunning) dispatchEvent(new Event("uploaded"));
       });
     }
     this.onchange();
@@ -83,7 +85,7 @@ export class Uploads {
     try {
       this.#record(entry, await this.#upload(entry));
     } catch (error) {
-      if (error.status === "INVALID_ARGUMENT") {
+      if (FAULTS_OF_ONE_FILE.includes(error.status)) {
         this.counts.failed += 1;
         this.remarks.push({ path: entry.path, text: error.message, failed: true });
       } else {
@@ -116,8 +118,8 @@ export class Uploads {
   #record({ path }, { id, stored, replaced, copy_of, flat }) {
     this.counts[!stored ? "copies" : replaced ? "known" : "added"] += 1;
     if (stored && !replaced) this.added.push(id);
-    if (!stored) this.remarks.push({ path, text: `Left out: a copy of ${copy_of}` });
-    if (flat) this.remarks.push({ path, text: "Blank, so it matches every other blank picture" });
+    if (!stored) this.remarks.push({ path, text: `Left out: a copy of ${copy_of}.` });
+    if (flat) this.remarks.push({ path, text: "Blank, so it matches every other blank picture." });
   }
 }
 
