@@ -3,7 +3,7 @@
 use lookalike::client::Client;
 use lookalike::picture::sketch;
 use lookalike::wire::to_json;
-use lookalike::wire::v1::SearchRequest;
+use lookalike::wire::v1::{GetRequest, SearchRequest};
 use serde_json::{Value, json};
 
 use super::serve;
@@ -72,9 +72,9 @@ fn an_id_replaces_its_item_but_a_name_never_replaces_another_file() {
     assert_eq!(http.ask("GET /v1/collections").json()["collections"][0]["count"], 3);
 }
 
-#[test]
-fn once_thumbnails_are_on_they_are_served_and_tell_copies() {
-    let (_home, _server, http) = serve("");
+#[tokio::test]
+async fn once_thumbnails_are_on_they_are_served_and_tell_copies() {
+    let (_home, server, http) = serve("");
     http.send("POST /v1/items?id=early", &photo(0)).json();
     http.ask("GET /v1/thumbnail?id=early").refused(404, "no thumbnail");
     http.send("POST /v1/items?id=x&skip_copies=true", &photo(0)).refused(400, "does not keep");
@@ -84,7 +84,9 @@ fn once_thumbnails_are_on_they_are_served_and_tell_copies() {
     http.send("POST /v1/items?id=a", &photo(1)).json();
     let thumbnail = http.ask("GET /v1/thumbnail?id=a");
     assert!(thumbnail.head.contains("content-type: image/jpeg"));
-    assert_eq!(image::load_from_memory(&thumbnail.body).unwrap().width(), 224);
+    let request = GetRequest { ids: vec!["a".into()], thumbnails: true, ..Default::default() };
+    let kept = Client::connect(&server.url).await.unwrap().image_search().get(request).await;
+    assert_eq!(thumbnail.body, kept.unwrap().get_ref().items[0].thumbnail);
 
     let copy = sketch::draw(1).to_jpeg(60);
     let skipped = http.send("POST /v1/items?id=b&skip_copies=true", &copy).json();
