@@ -26,7 +26,7 @@ export function add(context) {
   if (!collection.model) {
     const text = [
       "It has no model to encode pictures. Add codes with ",
-      h("code", "lookalike import"),
+      h("code", "lookalike import --server …"),
       ".",
     ];
     return state("picture", "This collection takes only codes", text);

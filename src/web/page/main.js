@@ -85,7 +85,7 @@ function noCollection(place, collections) {
       `There is no “${place.collection}”. Choose another above.`,
     );
   }
-  const text = ["Make one with ", h("code", "lookalike collection create"), "."];
+  const text = ["Make one with ", h("code", "lookalike collection create --server …"), "."];
   return state("picture", "There are no collections yet", text);
 }
 

@@ -24,7 +24,7 @@ export function failure(error, retry = refresh) {
 
 export function emptyCollection({ place, collection, server }) {
   const mayAdd = collection.model && server.may_write;
-  const command = collection.model ? "lookalike add" : "lookalike import";
+  const command = collection.model ? "lookalike add --server …" : "lookalike import --server …";
   return state(
     "picture",
     "This collection is empty",
