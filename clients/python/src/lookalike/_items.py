@@ -1,0 +1,85 @@
+"""The calls that take many pictures or ids, and are cut into as many requests as they need."""
+
+from collections.abc import AsyncIterator, Iterable, Mapping
+
+import grpc
+
+from . import _wire
+from ._batches import batches, floor
+from ._connection import Connection
+from ._insert import warn_of_failures
+from ._types import Attributes, Encoded, Error, Failure, Picture, Report, StoredItem
+from .v1 import lookalike_pb2 as pb
+
+IDS_A_REQUEST = 10_000
+_THUMBNAILS_A_REQUEST = 200
+_PICTURES_A_REQUEST = 32
+_MAX_ID_BYTES = 1024
+
+
+async def encode(
+    connection: Connection, collection: str, pictures: Iterable[Picture]
+) -> list[Encoded | Error]:
+    results: dict[int, Encoded | Error] = {}
+
+    async def images() -> AsyncIterator[tuple[tuple[int, bytes], int]]:
+        for place, picture in enumerate(pictures):
+            try:
+                image = await connection.load(picture)
+            except Error as error:
+                results[place] = error
+            else:
+                yield (place, image), max(len(image), floor(_PICTURES_A_REQUEST))
+
+    async for batch, _ in batches(images()):
+        places, files = zip(*batch, strict=True)
+        request = pb.EncodeRequest(collection=collection, images=files)
+        response = await connection.call("Encode", request)
+        for place, result in zip(places, response.results, strict=True):
+            results[place] = _wire.encoded(result, response.fingerprint)
+    return [results[place] for place in range(len(results))]
+
+
+async def get(
+    connection: Connection, collection: str, ids: Iterable[str], thumbnails: bool = False
+) -> dict[str, StoredItem]:
+    found: dict[str, StoredItem] = {}
+    size = _THUMBNAILS_A_REQUEST if thumbnails else IDS_A_REQUEST
+    possible = [id for id in ids if 0 < len(id.encode()) <= _MAX_ID_BYTES]
+    start = 0
+    while chunk := possible[start : start + size]:
+        request = pb.GetRequest(collection=collection, ids=chunk, thumbnails=thumbnails)
+        try:
+            response = await connection.call("Get", request)
+        except Error as error:
+            # This is how the server says that the items do not fit in a reply.
+            if error.code != grpc.StatusCode.INVALID_ARGUMENT or len(chunk) == 1:
+                raise
+            size = len(chunk) // 2
+        else:
+            found.update((item.id, _wire.item(item)) for item in response.items)
+            start += len(chunk)
+    return found
+
+
+async def set_attributes(
+    connection: Connection, collection: str, attributes: Mapping[str, Attributes]
+) -> Report:
+    report = Report()
+
+    async def updates() -> AsyncIterator[tuple[pb.AttributeUpdate, int]]:
+        for id, values in attributes.items():
+            try:
+                _wire.check_id(id)
+                update = pb.AttributeUpdate(id=id, attributes=_wire.struct(values))
+            except Error as error:
+                report.failures.append(Failure(id, error))
+            else:
+                yield update, max(update.ByteSize(), floor(IDS_A_REQUEST))
+
+    async for batch, _ in batches(updates()):
+        request = pb.SetAttributesRequest(collection=collection, items=batch)
+        response = await connection.call("SetAttributes", request)
+        report.stored += response.updated
+        report.failures += _wire.failures(response.errors, batch)
+    return warn_of_failures(report)

@@ -1,0 +1,135 @@
+"""What the clients take and give."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Union
+
+import grpc
+
+if TYPE_CHECKING:
+    import numpy as np
+    import PIL.Image
+
+
+class Code(bytes):
+    """A packed code. Plain `bytes` are taken for a picture file."""
+
+    def __repr__(self) -> str:
+        return f"Code.fromhex({self.hex()!r})"
+
+
+@dataclass(frozen=True, slots=True)
+class Id:
+    """A stored item, as a query. A plain `str` is taken for a path."""
+
+    id: str
+
+
+FilePath: TypeAlias = str | os.PathLike[str]
+Array: TypeAlias = "np.ndarray[Any, Any]"
+Picture: TypeAlias = Union[FilePath, bytes, "PIL.Image.Image"]
+Content: TypeAlias = Picture | Code | Array
+Query: TypeAlias = Content | Id
+Attributes: TypeAlias = Mapping[str, str | float | bool | Sequence[str]]
+
+
+class Error(Exception):
+    """Raised when a call fails, and returned for an item or a query that failed alone."""
+
+    def __init__(self, code: grpc.StatusCode, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.code.name}: {self.message}"
+
+
+@dataclass(slots=True)
+class Item:
+    """A picture or a code to insert. It replaces any item with its id."""
+
+    id: str
+    content: Content
+    attributes: Attributes | None = None
+
+
+@dataclass(slots=True)
+class StoredItem:
+    id: str
+    code: Code
+    attributes: dict[str, Any]
+    thumbnail: bytes | None = field(default=None, repr=False)
+    """A JPEG, if it was asked for and the collection kept one."""
+
+
+@dataclass(slots=True)
+class Hit:
+    id: str
+    distance: int
+    attributes: dict[str, Any]
+    score: float | None = None
+    """Only with `rerank`. Higher is nearer."""
+
+
+class Hits(list[Hit]):
+    """The nearest first."""
+
+    flat: bool = False
+    """The query is blank or of one colour, so it matches every other such picture."""
+
+
+@dataclass(slots=True)
+class Encoded:
+    code: Code
+    flat: bool
+    fingerprint: str
+
+
+@dataclass(slots=True)
+class Failure:
+    id: str
+    error: Error
+
+
+@dataclass(slots=True)
+class Report:
+    """What became of the items of a write."""
+
+    stored: int = 0
+    unchanged: int = 0
+    """Files that `add` found to be stored already."""
+    failures: list[Failure] = field(default_factory=list)
+    flat: list[str] = field(default_factory=list)
+    """Pictures that were stored, but are blank or of one colour."""
+    copies: dict[str, str] = field(default_factory=dict)
+    """Each id that `skip_copies` left out, with the id of what it is a copy of."""
+
+
+@dataclass(slots=True)
+class Group:
+    """Duplicates. Each distance is from the first item."""
+
+    kind: Literal["copy", "similar"]
+    ids: list[str]
+    distances: list[int]
+
+
+@dataclass(slots=True)
+class Collection:
+    name: str
+    bits: int
+    count: int
+    model: str | None
+    fingerprint: str | None
+    aliases: list[str]
+    attribute_names: list[str]
+    thumbnails: bool
+
+
+@dataclass(slots=True)
+class Model:
+    name: str
+    bits: int
+    fingerprint: str
