@@ -1,6 +1,7 @@
 """One control plane for all the tests, and a namespace for each."""
 
 import itertools
+import socket
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -29,3 +30,9 @@ def picture(tmp_path: Path) -> Path:
     path = tmp_path / "picture.png"
     Image.radial_gradient("L").save(path)
     return path
+
+
+@pytest.fixture
+def silent_port() -> Iterator[int]:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        yield listener.getsockname()[1]

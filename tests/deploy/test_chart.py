@@ -50,7 +50,7 @@ def test_probes_pass_when_clients_need_a_certificate(namespace: Namespace, tmp_p
 
 
 def test_an_existing_secret_and_further_options_reach_the_server(
-    namespace: Namespace, tmp_path: Path
+    namespace: Namespace, tmp_path: Path, silent_port: int
 ) -> None:
     keys = {"api-key": "the-old-key-of-writers\nthe-new-key-of-writers\n", "read-key": "r" * 16}
     metadata = {"name": "mine"}
@@ -60,7 +60,7 @@ def test_an_existing_secret_and_further_options_reach_the_server(
     pod = namespace.install(
         models=CODES_ONLY,
         auth={"existingSecret": "mine"},
-        otlpEndpoint="http://127.0.0.1:1",
+        otlpEndpoint=f"http://127.0.0.1:{silent_port}",
         extraArgs=["--max-calls=8"],
         extraEnv=[{"name": "LOOKALIKE_LOG", "value": "warn"}],
     )
