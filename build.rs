@@ -15,6 +15,7 @@ fn compile_service() -> Result<(), Box<dyn Error>> {
     compiler.open_file("lookalike/v1/lookalike.proto")?;
     let for_reflection = Path::new(&std::env::var("OUT_DIR")?).join("lookalike.descriptors");
     std::fs::write(for_reflection, compiler.encode_file_descriptor_set())?;
+    compiler.open_file("lookalike/node/v1/node.proto")?;
     tonic_prost_build::configure().bytes(".").compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

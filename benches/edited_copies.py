@@ -7,7 +7,6 @@ A stock gRPC client that knows only the proto. Needs grpcio, grpcio-tools and pi
 """
 
 import argparse
-import math
 import random
 import sys
 import uuid
@@ -15,15 +14,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from edits import EDITS, jpeg
-from PIL import Image, ImageChops, ImageOps, ImageStat
+from edits import EDITS, are_twins, jpeg
+from PIL import Image, ImageOps
 
 import grpc  # type: ignore[import-untyped]
 
 PROTOS = Path(__file__).resolve().parent.parent / "proto"
 PHOTOS_A_MESSAGE = 8
-# In Flowers-17, a photo's nearest neighbour is either under 6 levels away or over 25.
-TWIN_LEVELS = 10
 
 sys.path.append(str(PROTOS))
 messages, services = grpc.protos_and_services("lookalike/v1/lookalike.proto")
@@ -39,14 +36,6 @@ def insert(search: Any, collection: str, photos: list[Path]) -> None:
     for response in search.Insert(requests()):
         for failure in response.errors:
             sys.exit(f"{failure.id}: {failure.error.message}")
-
-
-def are_twins(one: Path, other: Path) -> bool:
-    """Whether two files hold the same photo, judged by their pixels and not by any model."""
-    a, b = (
-        Image.open(p).convert("RGB").resize((32, 32), Image.Resampling.BOX) for p in (one, other)
-    )
-    return math.hypot(*ImageStat.Stat(ImageChops.difference(a, b)).rms) / math.sqrt(3) < TWIN_LEVELS
 
 
 def measure(search: Any, collection: str, originals: list[Path], chance: random.Random) -> None:

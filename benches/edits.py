@@ -1,12 +1,29 @@
 """The ways in which a copy of a photo is edited. Each takes and returns an RGB picture."""
 
+import functools
 import io
+import math
 import random
 from collections.abc import Callable
+from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageChops, ImageDraw, ImageFont, ImageOps, ImageStat
 
 Edit = Callable[[Image.Image, random.Random], Image.Image]
+
+# In Flowers-17, a photo's nearest neighbour is either under 6 levels away or over 25.
+TWIN_LEVELS = 10
+
+
+@functools.cache
+def shrunk(path: Path) -> Image.Image:
+    return Image.open(path).convert("RGB").resize((32, 32), Image.Resampling.BOX)
+
+
+def are_twins(one: Path, other: Path) -> bool:
+    """Whether two files hold the same photo, judged by their pixels and not by any model."""
+    difference = ImageChops.difference(shrunk(one), shrunk(other))
+    return math.hypot(*ImageStat.Stat(difference).rms) / math.sqrt(3) < TWIN_LEVELS
 
 
 def jpeg(picture: Image.Image, quality: int) -> bytes:

@@ -1,5 +1,7 @@
 //! A client of `lookalike.v1`, over the network or in the same process.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures::{Stream, TryStreamExt, stream};
@@ -8,16 +10,14 @@ use http::header::AUTHORIZATION;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::service::Routes;
-use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use tower::ServiceExt;
-use tower::util::BoxCloneSyncService;
 
+pub use crate::cluster::Transport;
 use crate::domain::{Error, Result};
 use crate::wire::v1::collections_client::CollectionsClient;
 use crate::wire::v1::image_search_client::ImageSearchClient;
 use crate::wire::v1::*;
-
-pub type Transport = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>;
 
 /// What a client shows to a server, and whom it trusts. Certificates and their keys are PEM.
 #[derive(Clone, Default)]
@@ -30,6 +30,38 @@ pub struct Credentials {
 }
 
 impl Credentials {
+    /// A connection that opens when it is first used, to a server whose certificate has this name.
+    pub fn dial(&self, url: &str, name: &str) -> Result<Transport> {
+        self.signed(self.endpoint(url, Some(name))?.connect_lazy(), url.into())
+    }
+
+    fn endpoint(&self, url: &str, name: Option<&str>) -> Result<Endpoint> {
+        let endpoint = Endpoint::from_shared(url.to_owned()).map_err(|_| {
+            Error::invalid(format!("{url:?} is not a URL such as http://127.0.0.1:50051"))
+        })?;
+        let endpoint = endpoint.connect_timeout(Duration::from_secs(10));
+        let Some(tls) = self.tls(endpoint.uri().scheme_str() == Some("https"))? else {
+            return Ok(endpoint);
+        };
+        let secured = endpoint.tls_config(name.into_iter().fold(tls, ClientTlsConfig::domain_name));
+        secured
+            .map_err(|error| Error::invalid(format!("cannot set up TLS: {}", root_cause(&error))))
+    }
+
+    fn signed(&self, channel: Channel, url: String) -> Result<Transport> {
+        let bearer = self.key.as_ref().map(|key| HeaderValue::try_from(format!("Bearer {key}")));
+        let mut bearer =
+            bearer.transpose().map_err(|_| Error::invalid("a key is printable ASCII"))?;
+        bearer.iter_mut().for_each(|value| value.set_sensitive(true));
+        let signed = channel.map_request(move |mut request: http::Request<Body>| {
+            request.headers_mut().extend(bearer.clone().map(|value| (AUTHORIZATION, value)));
+            request
+        });
+        Ok(Transport::new(signed.map_err(move |error| {
+            Status::unavailable(format!("the connection to {url} failed: {}", root_cause(&error)))
+        })))
+    }
+
     fn tls(&self, https: bool) -> Result<Option<ClientTlsConfig>> {
         if !https {
             let wanted = self.authority.is_some() || self.identity.is_some();
@@ -53,9 +85,14 @@ fn root_cause(error: &dyn std::error::Error) -> String {
     std::iter::successors(Some(error), |&cause| cause.source()).last().unwrap_or(error).to_string()
 }
 
-/// Clones share one connection.
+/// Clones share one connection. The methods that read see what those that write have written, on
+/// whichever node of a cluster they land.
 #[derive(Clone)]
-pub struct Client(Transport);
+pub struct Client {
+    transport: Transport,
+    /// The greatest sequence number that a write was given.
+    written: Arc<AtomicU64>,
+}
 
 impl Client {
     /// Connects to `http://host:port`, or to `host:port`.
@@ -72,47 +109,58 @@ impl Client {
                 root_cause(&error)
             ))
         };
-        let mut endpoint = Endpoint::from_shared(url.clone()).map_err(|_| {
-            Error::invalid(format!("{url:?} is not a URL such as http://127.0.0.1:50051"))
-        })?;
-        if let Some(tls) = credentials.tls(endpoint.uri().scheme_str() == Some("https"))? {
-            endpoint = endpoint.tls_config(tls).map_err(|error| {
-                Error::invalid(format!("cannot set up TLS: {}", root_cause(&error)))
-            })?;
-        }
-        let channel = endpoint
-            .connect_timeout(Duration::from_secs(10))
-            .connect()
-            .await
-            .map_err(unreachable)?;
-
-        let bearer =
-            credentials.key.map(|key| HeaderValue::try_from(format!("Bearer {key}"))).transpose();
-        let mut bearer = bearer.map_err(|_| Error::invalid("a key is printable ASCII"))?;
-        bearer.iter_mut().for_each(|value| value.set_sensitive(true));
-        let signed = channel.map_request(move |mut request: http::Request<Body>| {
-            request.headers_mut().extend(bearer.clone().map(|value| (AUTHORIZATION, value)));
-            request
-        });
-        Ok(Self(Transport::new(signed.map_err(move |error| {
-            Status::unavailable(format!("the connection to {url} failed: {}", root_cause(&error)))
-        }))))
+        let channel = credentials.endpoint(&url, None)?.connect().await.map_err(unreachable)?;
+        Ok(Self::over(credentials.signed(channel, url)?))
     }
 
     /// Calls services directly, with no socket in between.
     pub fn in_process(routes: Routes) -> Self {
-        Self(Transport::new(ServiceExt::<http::Request<Body>>::map_err(
-            routes,
-            |never| match never {},
-        )))
+        Self::over(Transport::new(ServiceExt::<http::Request<Body>>::map_err(routes, |never| {
+            match never {}
+        })))
     }
 
+    fn over(transport: Transport) -> Self {
+        Self { transport, written: Arc::default() }
+    }
+
+    /// The generated client, whose callers pass [`Client::min_sequence`] themselves.
     pub fn image_search(&self) -> ImageSearchClient<Transport> {
-        ImageSearchClient::new(self.0.clone())
+        ImageSearchClient::new(self.transport.clone())
     }
 
     pub fn collections(&self) -> CollectionsClient<Transport> {
-        CollectionsClient::new(self.0.clone())
+        CollectionsClient::new(self.transport.clone())
+    }
+
+    pub fn min_sequence(&self) -> u64 {
+        self.written.load(Relaxed)
+    }
+
+    pub async fn search(&self, mut request: SearchRequest) -> Result<SearchResponse> {
+        request.min_sequence = request.min_sequence.max(self.min_sequence());
+        Ok(self.image_search().search(request).await?.into_inner())
+    }
+
+    pub async fn get(&self, mut request: GetRequest) -> Result<Vec<Item>> {
+        request.min_sequence = request.min_sequence.max(self.min_sequence());
+        Ok(self.image_search().get(request).await?.into_inner().items)
+    }
+
+    /// Returns the number of items deleted.
+    pub async fn delete(&self, request: DeleteRequest) -> Result<u64> {
+        let response = self.image_search().delete(request).await?.into_inner();
+        self.written.fetch_max(response.sequence, Relaxed);
+        Ok(response.deleted)
+    }
+
+    pub async fn set_attributes(
+        &self,
+        request: SetAttributesRequest,
+    ) -> Result<SetAttributesResponse> {
+        let response = self.image_search().set_attributes(request).await?.into_inner();
+        self.written.fetch_max(response.sequence, Relaxed);
+        Ok(response)
     }
 
     pub async fn collection(&self, name: &str) -> Result<Collection> {
@@ -128,14 +176,19 @@ impl Client {
     where
         S: Stream<Item = InsertRequest> + Send + 'static,
     {
-        Ok(self.image_search().insert(requests).await?.into_inner().map_err(Error::from))
+        let (responses, written) =
+            (self.image_search().insert(requests).await?.into_inner(), self.written.clone());
+        Ok(responses
+            .map_err(Error::from)
+            .inspect_ok(move |stored| _ = written.fetch_max(stored.sequence, Relaxed)))
     }
 
     /// Groups and progress as they come, with the parts of a large group joined again.
     pub async fn find_duplicates(
         &self,
-        request: FindDuplicatesRequest,
+        mut request: FindDuplicatesRequest,
     ) -> Result<impl Stream<Item = Result<FindDuplicatesResponse>> + use<>> {
+        request.min_sequence = request.min_sequence.max(self.min_sequence());
         let responses = self.image_search().find_duplicates(request).await?.into_inner();
         let mut unfinished = Vec::<DuplicateGroup>::new();
         Ok(responses.map_err(Error::from).map_ok(
@@ -163,7 +216,7 @@ impl Client {
         self.pages(move |client, page_token| {
             let request = SearchRequest { page_token, ..request.clone() };
             async move {
-                let page = client.image_search().search(request).await?.into_inner();
+                let page = client.search(request).await?;
                 Ok((page.next_page_token.clone(), page))
             }
         })
@@ -175,7 +228,8 @@ impl Client {
         request: ListRequest,
     ) -> impl Stream<Item = Result<Vec<Item>>> + use<> {
         self.pages(move |client, page_token| {
-            let request = ListRequest { page_token, ..request.clone() };
+            let min_sequence = request.min_sequence.max(client.min_sequence());
+            let request = ListRequest { page_token, min_sequence, ..request.clone() };
             async move {
                 let page = client.image_search().list(request).await?.into_inner();
                 Ok((page.next_page_token, page.items))

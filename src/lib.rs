@@ -4,12 +4,14 @@
 
 pub mod cli;
 pub mod client;
+pub mod cluster;
 pub mod dataset;
 pub mod domain;
 pub mod encoder;
 pub mod engine;
 pub mod eval;
 pub mod exchange;
+pub mod feed;
 pub mod files;
 pub mod grpc;
 pub mod hamming;

@@ -24,6 +24,8 @@ pub enum Stage {
     Sync,
     /// Writing a segment, for sealing or compaction.
     Seal,
+    /// Appending to a cluster's log.
+    Append,
 }
 
 #[derive(Clone, Copy)]
@@ -33,7 +35,7 @@ pub enum Queue {
     Write,
 }
 
-const STAGES: [&str; 5] = ["decode", "infer", "scan", "sync", "seal"];
+const STAGES: [&str; 6] = ["decode", "infer", "scan", "sync", "seal", "append"];
 const QUEUES: [&str; 3] = ["encode", "scan", "write"];
 
 struct Metrics {
@@ -46,6 +48,8 @@ struct Metrics {
     calls: Gauge,
     shed: Counter,
     upkeep_failures: Counter,
+    log_failures: Counter,
+    missing_shards: Gauge,
 }
 
 static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
@@ -74,7 +78,20 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         "Failed steps of sealing or compaction",
         upkeep_failures.clone(),
     );
+    let (log_failures, missing_shards) = (Counter::default(), Gauge::default());
+    registry.register(
+        "log_failures",
+        "Failed attempts to follow or append to a cluster's log",
+        log_failures.clone(),
+    );
+    registry.register(
+        "missing_shards",
+        "Shards that no node is known to be serving",
+        missing_shards.clone(),
+    );
     Metrics {
+        log_failures,
+        missing_shards,
         registry,
         requests,
         request_seconds,
@@ -91,8 +108,12 @@ impl Stage {
     pub fn time<T>(self, work: impl FnOnce() -> T) -> T {
         let started = Instant::now();
         let result = work();
-        METRICS.stage_seconds[self as usize].observe(started.elapsed().as_secs_f64());
+        self.took(started.elapsed());
         result
+    }
+
+    pub fn took(self, time: Duration) {
+        METRICS.stage_seconds[self as usize].observe(time.as_secs_f64());
     }
 
     pub fn time_batch<T>(self, size: usize, work: impl FnOnce() -> T) -> T {
@@ -140,6 +161,14 @@ pub fn shed(things: &str) -> Error {
 
 pub fn upkeep_failed() {
     METRICS.upkeep_failures.inc();
+}
+
+pub fn log_failed() {
+    METRICS.log_failures.inc();
+}
+
+pub fn set_missing_shards(count: usize) {
+    METRICS.missing_shards.set(count as i64);
 }
 
 /// Everything in the OpenMetrics text format. The collections come as (name, items, segments).

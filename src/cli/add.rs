@@ -226,7 +226,7 @@ impl Adding<'_> {
                 ids: ids.collect(),
                 ..Default::default()
             };
-            let stored = self.client.image_search().get(request).await?.into_inner().items;
+            let stored = self.client.get(request).await?;
             let mut stored: HashMap<_, _> =
                 stored.into_iter().map(|item| (item.id, item.attributes)).collect();
             bar.advance(files.len() as u64);
@@ -305,8 +305,7 @@ impl Adding<'_> {
                         ids,
                         filter: String::new(),
                     };
-                    pruned +=
-                        self.client.image_search().delete(request).await?.into_inner().deleted;
+                    pruned += self.client.delete(request).await?;
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! `lookalike backup`, `restore` and `verify`.
 
 use std::fs::File;
-use std::io::{BufReader, Write};
+use std::io::{BufReader, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -12,7 +12,8 @@ use super::options::Data;
 use super::output::{Output, counted};
 use super::progress::Bar;
 use super::target::{Missing, Target};
-use crate::domain::{Context, Progress, Result, Unit};
+use crate::cluster::Bucket;
+use crate::domain::{Context, Error, Progress, Result, Shard, Unit};
 use crate::files::Replacement;
 use crate::store::{self, Snapshot, Store};
 use crate::wire::v1::BackupRequest;
@@ -24,16 +25,24 @@ pub struct Backup {
     #[arg(value_name = "FILE")]
     archive: PathBuf,
 
+    /// Read a cluster's bucket directly, with no node running
+    #[arg(long, value_name = "URL")]
+    store: Option<String>,
+
     #[command(flatten)]
     target: Target,
 }
 
-/// Unpack a backup into a data folder that holds no store yet
+/// Unpack a backup into a data folder that holds no store yet, or into an unused bucket
 #[derive(Args)]
 #[command(after_help = "Example:\n  lookalike restore monday.tar --data ./index")]
 pub struct Restore {
     #[arg(value_name = "FILE")]
     archive: PathBuf,
+
+    /// The bucket, such as s3://BUCKET/PREFIX, in place of a data folder
+    #[arg(long, value_name = "URL")]
+    store: Option<String>,
 
     #[command(flatten)]
     data: Data,
@@ -55,16 +64,13 @@ pub struct Verify {
 
 impl Backup {
     pub async fn run(self, output: &Output) -> Result<()> {
-        let client = self.target.connect(Missing::Fail).await?;
-        let mut file = Replacement::of(&self.archive)?;
-        let mut chunks = client.collections().backup(BackupRequest {}).await?.into_inner();
-        let (bar, mut bytes) = (Bar::default(), 0);
+        let (file, bar) = (Replacement::of(&self.archive)?, Bar::default());
         bar.start("Backing up", None, Unit::Bytes);
-        while let Some(message) = chunks.message().await? {
-            file.write_all(&message.chunk).context(|| self.archive.display())?;
-            bytes += message.chunk.len() as u64;
-            bar.advance(message.chunk.len() as u64);
-        }
+        let mut file = match &self.store {
+            Some(url) => from_bucket(url, file).await?,
+            None => self.through_server(file, &bar).await?,
+        };
+        let bytes = file.stream_position()?;
         file.commit()?;
         bar.finish();
         let path = self.archive.display().to_string();
@@ -72,11 +78,37 @@ impl Backup {
             format!("Wrote {} to {path}.", HumanBytes(bytes))
         })
     }
+
+    async fn through_server(&self, mut file: Replacement, bar: &Bar) -> Result<Replacement> {
+        let client = self.target.connect(Missing::Fail).await?;
+        let mut chunks = client.collections().backup(BackupRequest {}).await?.into_inner();
+        while let Some(message) = chunks.message().await? {
+            file.write_all(&message.chunk).context(|| self.archive.display())?;
+            bar.advance(message.chunk.len() as u64);
+        }
+        Ok(file)
+    }
+}
+
+async fn from_bucket(url: &str, file: Replacement) -> Result<Replacement> {
+    let bucket = Bucket::open(url)?;
+    bucket.identity().await?.ok_or_else(|| Error::not_found("no cluster has used this bucket"))?;
+    let (backup, snapshot) =
+        bucket.back_up(store::Backup::new(file), &std::env::temp_dir()).await?;
+    backup.finish(&snapshot, Shard::WHOLE)
 }
 
 impl Restore {
-    pub fn run(self, output: &Output) -> Result<()> {
-        report("Restored", &restore(&self.archive, &self.data.folder()?)?, output)
+    pub async fn run(self, output: &Output) -> Result<()> {
+        let snapshot = match &self.store {
+            Some(url) => {
+                let seeded =
+                    Bucket::open(url)?.seed(self.archive.clone(), &std::env::temp_dir()).await;
+                seeded.context(|| self.archive.display())?
+            }
+            None => restore(&self.archive, &self.data.folder()?)?,
+        };
+        report("Restored", &snapshot, output)
     }
 }
 

@@ -12,7 +12,7 @@ use super::options::Compute;
 use super::output::{Output, printable};
 use super::serve::Setup;
 use crate::client::Client;
-use crate::domain::{Error, Result};
+use crate::domain::Result;
 use crate::files::{Found, path_to_id};
 use crate::model;
 use crate::picture::sketch::{self, Edit};
@@ -121,7 +121,7 @@ async fn look_for(
     let request =
         SearchRequest { query: Some(Query::Image(copy.into())), k: 3, ..Default::default() };
     let started = Instant::now();
-    let hits = client.image_search().search(request).await.map_err(Error::from)?.into_inner().hits;
+    let hits = client.search(request).await?.hits;
     let (milliseconds, id) = (started.elapsed().as_millis(), path_to_id(&original.relative));
 
     let listed: Vec<_> =

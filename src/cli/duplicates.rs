@@ -31,7 +31,7 @@ pub struct Duplicates {
     paths: Vec<PathBuf>,
 
     /// Only pictures that differ in at most this many bits [default: 5/16 of the bits for copies,
-    /// and 1/8 for similar pictures]
+    /// and 5/32 for similar pictures]
     #[arg(long, value_name = "BITS")]
     max_distance: Option<u32>,
 

@@ -107,7 +107,7 @@ impl Get {
                 ids: ids.into(),
                 ..Default::default()
             };
-            for item in client.image_search().get(request).await?.into_inner().items {
+            for item in client.get(request).await? {
                 found.insert(item.id.clone());
                 show(item, output)?;
             }

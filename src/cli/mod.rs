@@ -3,6 +3,7 @@
 mod add;
 mod backup;
 mod bench;
+mod cluster;
 mod collection;
 mod demo;
 mod doctor;
@@ -46,7 +47,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Demo(demo::Demo),
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     Add(add::Add),
     Search(search::Search),
     Duplicates(duplicates::Duplicates),
@@ -122,7 +123,7 @@ impl Command {
             Self::Import(command) => command.run(output).await,
             Self::Export(command) => command.run(output).await,
             Self::Backup(command) => command.run(output).await,
-            Self::Restore(command) => command.run(output),
+            Self::Restore(command) => command.run(output).await,
             Self::Bench(command) => command.run(output).await,
             Self::Doctor(command) => command.run(output).await,
             Self::Verify(command) => command.run(output),

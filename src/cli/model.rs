@@ -15,6 +15,7 @@ use crate::picture::Resize;
 pub enum ModelCommand {
     Import(Import),
     /// Write a model as one ONNX file
+    #[command(after_help = "Example:\n  lookalike model export dinov2-small --out dinov2.onnx")]
     Export {
         /// A built-in model or an .onnx file
         #[arg(default_value = model::DEFAULT, value_name = "NAME|FILE")]
@@ -24,6 +25,7 @@ pub enum ModelCommand {
         out: PathBuf,
     },
     /// Show the card of a model, or those of the built-in ones
+    #[command(after_help = "Example:\n  lookalike model info shop.onnx")]
     Info {
         /// A built-in model or an .onnx file
         #[arg(value_name = "NAME|FILE")]

@@ -8,7 +8,7 @@ use clap::Args;
 
 use super::options::size;
 use crate::client::Credentials;
-use crate::domain::{Context, Result};
+use crate::domain::{Context, Error, Result};
 use crate::picture::Limits;
 use crate::server::{Capacity, Config, Keys, TlsFiles, read_keys};
 
@@ -86,6 +86,18 @@ struct Security {
 impl Network {
     pub fn shutdown_delay(&self) -> Duration {
         Duration::from_secs(self.shutdown_delay.into())
+    }
+
+    /// The key that this server shows to others that have the same keys.
+    pub fn own_key(&self) -> Result<Option<String>> {
+        let key = read_keys(KEY, self.security.api_key_file.as_deref())?.into_iter().next();
+        if key.is_none() && !read_keys(READ_KEY, self.security.read_key_file.as_deref())?.is_empty()
+        {
+            return Err(Error::invalid(format!(
+                "nodes call each other with a read-write key; set {KEY}"
+            )));
+        }
+        Ok(key)
     }
 
     pub fn config(self, limits: Limits) -> Result<Config> {

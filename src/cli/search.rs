@@ -48,6 +48,10 @@ pub struct Search {
     #[arg(long, requires = "image")]
     rerank: bool,
 
+    /// If a shard of a cluster cannot be reached, search the others in place of failing
+    #[arg(long)]
+    allow_partial: bool,
+
     #[command(flatten)]
     encoding: Encoding,
 
@@ -76,6 +80,7 @@ impl Search {
             max_distance: self.max_distance,
             filter: self.filter,
             rerank: self.rerank,
+            allow_partial: self.allow_partial,
             ..Default::default()
         };
 
@@ -85,6 +90,9 @@ impl Search {
         {
             if page.flat && shown == 0 {
                 eprintln!("This picture is blank, and so matches every other blank picture.");
+            }
+            if !page.missing_shards.is_empty() {
+                eprintln!("The shards {:?} were not searched.", page.missing_shards);
             }
             for hit in page.hits.into_iter().take((wanted - shown) as usize) {
                 let mut json = json!({"id": hit.id, "distance": hit.distance, "attributes": to_json(hit.attributes)});

@@ -8,13 +8,15 @@ use itertools::Itertools;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
+use super::cluster::Cluster;
 use super::logging::Logging;
 use super::network::Network;
 use super::options::{Compute, Data, Storage};
 use super::progress::Bar;
 use crate::client::{Client, Credentials};
+use crate::cluster::{self, Node};
 use crate::domain::{Error, Result};
-use crate::engine::{Engine, Models};
+use crate::engine::{Backing, Engine, Models};
 use crate::model::{self, Model};
 use crate::server::{Config, Keys, Server};
 use crate::store::{Store, Tuning};
@@ -43,6 +45,9 @@ pub struct Serve {
     storage: Storage,
 
     #[command(flatten)]
+    cluster: Cluster,
+
+    #[command(flatten)]
     logging: Logging,
 }
 
@@ -56,18 +61,20 @@ impl Serve {
             tracing::info!("shutting down");
         });
 
+        let (delay, key) = (self.network.shutdown_delay(), self.network.own_key());
+        let config = self.network.config(self.compute.limits())?;
         let setup = Setup {
             folder: self.data.folder()?,
             tuning: self.storage.tuning()?,
+            cluster: self.cluster.config(key, config.tls.clone())?,
             models: self.model,
             compute: self.compute,
         };
-        let delay = self.network.shutdown_delay();
-        let server = Server::bind(self.network.config(setup.compute.limits())?).await?;
+        let server = Server::bind(config).await?;
         tokio::select! {
             engine = setup.start(Bar::logged()) => {
                 server.ready(engine?).await;
-                stopped.await;
+                tokio::select! { () = stopped => {}, () = server.track_readiness() => {} }
             }
             () = &mut stopped => {}
         }
@@ -83,6 +90,7 @@ impl Serve {
 pub struct Setup {
     folder: PathBuf,
     tuning: Tuning,
+    cluster: Option<cluster::Config>,
     models: Vec<String>,
     compute: Compute,
 }
@@ -107,30 +115,45 @@ impl Setup {
             ..Config::default()
         };
         let server = Server::bind(config).await?;
-        let setup = Self { folder, tuning: Tuning::default(), models: vec![model], compute };
+        let setup =
+            Self { folder, tuning: Tuning::default(), cluster: None, models: vec![model], compute };
         server.ready(setup.start(Bar::default()).await?).await;
         let credentials = Credentials { key: Some(key), ..Credentials::default() };
         let client = Client::connect_with(&server.address().to_string(), credentials).await?;
         Ok((server, client))
     }
 
-    async fn start(self, bar: Bar) -> Result<Arc<Engine>> {
+    async fn start(mut self, bar: Bar) -> Result<Arc<Engine>> {
+        let mut node = None;
+        if let Some(config) = self.cluster.take() {
+            let node = node.insert(Node::start(config, self.folder.clone(), self.tuning).await?);
+            if self.models != [NO_MODEL] {
+                node.bucket.fetch_models(node.store()).await?;
+            }
+        }
         // A thread of its own, since the runtime would wait for a blocking task at exit, and a
         // signal must not wait for a download.
         let (sender, opened) = oneshot::channel();
-        std::thread::spawn(move || sender.send(self.open(&bar)).is_ok());
+        std::thread::spawn(move || sender.send(self.open(node, &bar)).is_ok());
         let engine =
             Arc::new(opened.await.map_err(|_| Error::internal("the server failed to start"))??);
-        engine.ensure_default().await?;
+        engine.introduce_models().await?;
         Ok(engine)
     }
 
-    fn open(&self, bar: &Bar) -> Result<Engine> {
-        let store = Store::open(&self.folder, self.tuning)?;
+    fn open(&self, node: Option<Arc<Node>>, bar: &Bar) -> Result<Engine> {
+        let backing = match node {
+            Some(node) => Backing::Node(node),
+            None => Backing::alone(Store::open(&self.folder, self.tuning)?)?,
+        };
         let options = self.compute.options();
-        let models =
-            Models::start(self.read_models(&store, bar)?, options, self.compute.limits(), bar)?;
-        Engine::new(store, models, options.threads)
+        let models = Models::start(
+            self.read_models(&backing.store(), bar)?,
+            options,
+            self.compute.limits(),
+            bar,
+        )?;
+        Engine::new(backing, models, options.threads)
     }
 
     fn read_models(&self, store: &Store, bar: &Bar) -> Result<Vec<Model>> {

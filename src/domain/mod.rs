@@ -6,6 +6,7 @@ pub mod filter;
 mod item;
 mod name;
 mod progress;
+mod shard;
 
 pub use code::{Code, Width};
 pub use error::{Context, Error, ErrorKind, Result, excerpt};
@@ -13,3 +14,4 @@ pub use filter::{Fields, Filter};
 pub use item::{Attributes, Id, Item, Value};
 pub use name::Name;
 pub use progress::{Progress, Silent, Unit};
+pub use shard::Shard;

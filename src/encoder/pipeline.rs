@@ -27,7 +27,7 @@ const MAX_RUNNERS: usize = 8;
 const CPU_BATCH_PIXELS: usize = 224 * 224;
 const MAX_CPU_BATCH: usize = 32;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Encoded {
     pub code: Code,
     /// The network's real outputs, one for each bit.
@@ -128,16 +128,17 @@ impl Encoder {
 
     /// Waits for room if the lane is full. Dropping the future skips the stages yet to begin.
     pub async fn encode(&self, image: Bytes, lane: Lane) -> Result<Encoded> {
-        self.submit(image, lane, false).await
+        self.encode_with(image, lane, false).await
     }
 
-    /// The same, for a picture that is to be stored.
-    pub async fn encode_to_store(&self, image: Bytes, thumbnail: bool) -> Result<Encoded> {
-        self.submit(image, Lane::Bulk, thumbnail).await
-    }
-
+    /// The same, with a thumbnail if one is wanted.
     #[tracing::instrument(name = "encode", level = "debug", skip_all, fields(bytes = image.len()))]
-    async fn submit(&self, image: Bytes, lane: Lane, wants_thumbnail: bool) -> Result<Encoded> {
+    pub async fn encode_with(
+        &self,
+        image: Bytes,
+        lane: Lane,
+        wants_thumbnail: bool,
+    ) -> Result<Encoded> {
         let _waiting = metrics::Queue::Encode.enter();
         let shared = self.shared.clone();
         let permits = shared.permits[lane as usize].clone();

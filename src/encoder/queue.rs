@@ -7,7 +7,7 @@ use parking_lot::{Condvar, Mutex};
 /// Bulk work gets a turn after this many queries have passed it, so it slows but never stops.
 const MAX_OVERTAKES: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Lane {
     /// Somebody is waiting for this picture.
     Query,

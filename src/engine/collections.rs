@@ -1,18 +1,13 @@
-//! Making, describing and removing collections and aliases, and backing them up.
+//! Making, describing and removing collections and aliases.
 
-use std::io::{BufWriter, Write};
 use std::sync::Arc;
 
-use futures::Stream;
 use itertools::Itertools;
 
-use super::feed::{CHUNK_BYTES, feed};
 use super::limits::{ENTRY_BYTES, REPLY_BYTES};
-use super::models::built_in_name;
 use super::token::Pager;
-use super::{Engine, Models, Page, offload};
-use crate::domain::{Error, Name, Result, Silent, Width};
-use crate::metrics;
+use super::{Backing, Engine, Page, offload};
+use crate::domain::{Error, Name, Result, Width};
 use crate::store::{Collection, ModelRef, Op, Snapshot};
 
 /// Where a new collection's codes come from.
@@ -24,6 +19,8 @@ pub enum Codes {
 pub struct Description {
     pub collection: Arc<Collection>,
     pub aliases: Vec<Name>,
+    /// Of all shards together.
+    pub count: u64,
 }
 
 impl Description {
@@ -31,6 +28,7 @@ impl Description {
         Self {
             collection: collection.clone(),
             aliases: snapshot.aliases(collection).cloned().collect(),
+            count: 0,
         }
     }
 
@@ -43,7 +41,7 @@ impl Description {
 
 impl Engine {
     pub async fn create_collection(
-        self: &Arc<Self>,
+        &self,
         name: &str,
         codes: Option<Codes>,
         thumbnails: bool,
@@ -55,23 +53,18 @@ impl Engine {
             }
             Some(Codes::Bits(bits)) => (Width::new(bits)?, None),
             Some(Codes::Model(model)) => {
-                let model = self.models.named(&model)?.clone();
-                let card = model.card().clone();
-                // Without its model a collection takes no pictures, and only a built-in one can
-                // be had again.
-                if built_in_name(&card.fingerprint).is_none() {
-                    let engine = self.clone();
-                    let keep = move || {
-                        engine.store.keep_model(&model.card().fingerprint, &model.to_bytes())
-                    };
-                    offload(usize::MAX, keep).await??;
-                }
-                (card.bits, Some(ModelRef { name: card.name, fingerprint: card.fingerprint }))
+                let model = self.model_named(&model)?;
+                self.keep_model(&model.fingerprint).await?;
+                (
+                    Width::new(model.bits as usize)?,
+                    Some(ModelRef { name: model.name, fingerprint: model.fingerprint }),
+                )
             }
         };
         check_thumbnails(thumbnails, model.as_ref())?;
-        self.store.commit(Op::Create { name: name.clone(), width, model, thumbnails }).await?;
-        self.describe(name.as_str())
+        let sequence = self.change(Op::Create { name, width, model, thumbnails }).await?;
+        let snapshot = self.backing.read(sequence).await?;
+        Ok(Description::new(&snapshot, snapshot.collection_by_id(sequence)?))
     }
 
     pub async fn update_collection(
@@ -80,23 +73,16 @@ impl Engine {
         thumbnails: Option<bool>,
     ) -> Result<Description> {
         if let Some(thumbnails) = thumbnails {
-            check_thumbnails(thumbnails, self.describe(name)?.collection.model.as_ref())?;
+            check_thumbnails(thumbnails, self.resolve_to_write(name).await?.model.as_ref())?;
             self.change(Op::SetThumbnails { name: Name::new(name)?, thumbnails }).await?;
         }
-        self.describe(name)
+        self.describe(name).await
     }
 
-    /// Makes the collection `default` for the first model, unless the name is taken.
-    pub async fn ensure_default(self: &Arc<Self>) -> Result<()> {
-        if let (Err(_), Some(card)) = (self.describe(""), self.models.cards().next()) {
-            self.create_collection("", Some(Codes::Model(card.fingerprint.clone())), false).await?;
-        }
-        Ok(())
-    }
-
-    pub fn describe(&self, name: &str) -> Result<Description> {
-        let snapshot = self.store.snapshot();
-        Ok(Description::new(&snapshot, snapshot.collection(&Name::new(name)?)?))
+    pub async fn describe(&self, name: &str) -> Result<Description> {
+        let snapshot = self.backing.read(0).await?;
+        let described = Description::new(&snapshot, snapshot.collection(&Name::new(name)?)?);
+        Ok(Description { count: self.counts(vec![described.collection.id]).await?[0], ..described })
     }
 
     pub async fn list_collections(
@@ -106,8 +92,8 @@ impl Engine {
     ) -> Result<Page<Description>> {
         let pager = Pager::new(&"collections");
         let after = pager.place(page_token)?.map_or(String::new(), |(_, name)| name.into());
-        let snapshot = self.store.snapshot();
-        offload(snapshot.collections().count(), move || {
+        let snapshot = self.backing.read(0).await?;
+        let mut page = offload(snapshot.collections().count(), move || {
             let later =
                 snapshot.collections().filter(|collection| collection.name.as_str() > &*after);
             let mut rest =
@@ -127,7 +113,11 @@ impl Engine {
                 entries,
             }
         })
-        .await
+        .await?;
+        let counts =
+            self.counts(page.entries.iter().map(|entry| entry.collection.id).collect()).await?;
+        page.entries.iter_mut().zip(counts).for_each(|(entry, count)| entry.count = count);
+        Ok(page)
     }
 
     pub async fn delete_collection(&self, name: &str) -> Result<u64> {
@@ -143,32 +133,18 @@ impl Engine {
         self.change(Op::DropAlias { alias: explicit(alias, "the alias")? }).await
     }
 
-    /// The bytes of an archive of the store as it is now. It holds up no other request.
-    pub fn backup(self: &Arc<Self>) -> Result<impl Stream<Item = Result<Vec<u8>>> + use<>> {
-        let turn = self.backup_turns.clone().try_acquire_owned();
-        let (turn, engine) = (turn.map_err(|_| metrics::shed("backups"))?, self.clone());
-        Ok(feed(move |feed| {
-            let _turn = turn;
-            Ok(engine.write_backup(BufWriter::with_capacity(CHUNK_BYTES, feed))?.flush()?)
-        }))
-    }
-
-    fn write_backup<W: Write>(&self, out: W) -> Result<W> {
-        let snapshot = self.store.snapshot();
-        let mut backup = self.store.backup(out);
-        let used = snapshot.collections().filter_map(|collection| collection.model.as_ref());
-        for used in used.unique_by(|model| &model.fingerprint) {
-            let model = match self.models.with_fingerprint(&used.fingerprint) {
-                Some(encoder) => encoder.model().clone(),
-                None => Models::read_used(&self.store, used, &Silent)?,
-            };
-            backup.add_model(&used.fingerprint, &model.to_bytes())?;
-        }
-        backup.finish(&snapshot)
+    /// Without its model a collection takes no pictures. A cluster's nodes keep theirs as they start.
+    async fn keep_model(&self, fingerprint: &str) -> Result<()> {
+        let model =
+            self.models.not_built_in().find(|model| model.card().fingerprint == fingerprint);
+        let (Backing::Alone(store), Some(model)) = (&self.backing, model) else { return Ok(()) };
+        let (store, model) = (store.clone(), model.clone());
+        offload(usize::MAX, move || store.keep_model(&model.card().fingerprint, &model.to_bytes()))
+            .await?
     }
 
     async fn change(&self, op: Op) -> Result<u64> {
-        Ok(self.store.commit(op).await?.sequence)
+        Ok(self.commit(op, []).await?.sequence)
     }
 }
 

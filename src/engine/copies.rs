@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 
+use super::nearest::{Judge, Nearest, Probe};
+use super::reading::{Detail, Fetch};
 use super::{Engine, offload};
 use crate::domain::{Id, Item, Result};
-use crate::index::{Match, Query, Radii};
+use crate::index::Radii;
 use crate::picture::Thumbnail;
-use crate::store::{Collection, CollectionId};
+use crate::store::Collection;
 
 /// The nearest stored items whose pixels are looked at.
 const CANDIDATES: usize = 64;
@@ -23,42 +25,50 @@ impl Engine {
     /// Parts the items to store from the copies. `places` has each item's index in its request.
     pub(super) async fn without_copies(
         &self,
-        collection: CollectionId,
+        collection: &Collection,
         items: Vec<Item>,
         places: Vec<usize>,
     ) -> Result<(Vec<Item>, Vec<SkippedCopy>)> {
-        let snapshot = self.store.snapshot();
-        // If it has just been deleted, the store will say so.
-        let Some(collection) = snapshot.collections().find(|known| known.id == collection) else {
-            return Ok((items, Vec::new()));
-        };
-        let radius = Radii::new(None, collection.width).copy;
-        let query = |item: &Item| Query {
+        let (radius, sequence) =
+            (Radii::new(None, collection.width).copy, self.snapshot().sequence);
+        let probe = |item: &Item| Probe {
             code: item.code.clone(),
             k: CANDIDATES,
             max_distance: Some(radius),
-            filter: None,
+            filter: String::new(),
             after: None,
+            judge: Judge::Pixels(Thumbnail::for_comparing(&item.thumbnail).into()),
         };
-        let found = self
-            .pool
-            .search(collection, snapshot.sequence, items.iter().map(query).collect())
+        let Nearest { lists, mut missing } =
+            self.nearest(collection.id, sequence, items.iter().map(probe).collect()).await?;
+        missing.pop().map_or(Ok(()), |(_, error)| Err(error))?;
+        let ids = items.iter().map(|item| item.id.clone()).collect();
+        let known = self
+            .fetch(Fetch { collection: collection.id, ids, detail: Detail::Id }, sequence)
             .await?;
 
-        offload(items.len() * CANDIDATES, move || {
-            let mut replaced = HashSet::new();
-            let (mut kept, mut copies) = (Vec::<Item>::new(), Vec::new());
-            for ((item, index), (collection, matches)) in items.into_iter().zip(places).zip(found) {
-                let earlier =
-                    kept.iter().position(|earlier| earlier.id == item.id).map(|at| kept.remove(at));
-                let is_new = earlier.is_none() && collection.find(item.id.as_str()).is_none();
-                let stored = matches.iter().filter(|found| !replaced.contains(&found.id));
-                let near =
-                    kept.iter().filter(|earlier| earlier.code.distance(&item.code) <= radius);
-                match original(&item, &collection, stored, near).filter(|_| is_new) {
+        offload(items.len(), move || {
+            let known: HashSet<_> = known.into_iter().flatten().map(|item| item.id).collect();
+            let (mut kept, mut written, mut copies) =
+                (Vec::<Item>::new(), HashSet::new(), Vec::new());
+            for ((item, index), candidates) in items.into_iter().zip(places).zip(lists) {
+                kept.retain(|earlier| earlier.id != item.id);
+                let stored = candidates
+                    .iter()
+                    .filter(|found| found.score.is_some() && !written.contains(&found.id));
+                let earlier = kept.iter().filter(|earlier| {
+                    earlier.code.distance(&item.code) <= radius
+                        && Thumbnail::are_copies(&earlier.thumbnail, &item.thumbnail)
+                });
+                let original =
+                    stored.map(|found| &found.id).chain(earlier.map(|item| &item.id)).next();
+                match original
+                    .filter(|_| !known.contains(&item.id) && !written.contains(&item.id))
+                    .cloned()
+                {
                     Some(copy_of) => copies.push(SkippedCopy { index, id: item.id, copy_of }),
                     None => {
-                        replaced.insert(item.id.clone());
+                        written.insert(item.id.clone());
                         kept.push(item);
                     }
                 }
@@ -67,19 +77,4 @@ impl Engine {
         })
         .await
     }
-}
-
-fn original<'a>(
-    item: &Item,
-    collection: &'a Collection,
-    stored: impl Iterator<Item = &'a Match>,
-    earlier: impl Iterator<Item = &'a Item>,
-) -> Option<Id> {
-    let pixels = Thumbnail::read(&item.thumbnail)?;
-    let stored =
-        stored.map(|found| (&found.id, collection.parts[found.part].segment.thumbnail(found.rank)));
-    let mut candidates = stored.chain(earlier.map(|item| (&item.id, &item.thumbnail[..])));
-    let is_original =
-        |bytes| Thumbnail::read(bytes).is_some_and(|theirs| pixels.is_copy_of(theirs));
-    candidates.find(|(_, bytes)| is_original(bytes)).map(|(id, _)| id.clone())
 }

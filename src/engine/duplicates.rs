@@ -4,13 +4,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::Stream;
+use futures::executor::block_on;
 
-use super::feed::{Feed, feed};
-use super::limits::MAX_GROUP;
+use super::limits::{MAX_GROUP, MAX_PAGE, UNREAD};
+use super::reading::{Detail, Listing};
 use super::{Engine, parse_filter};
 use crate::domain::{Id, Result};
+use crate::feed::{Feed, feed};
 use crate::index::{Group, Join, Kinship, Radii};
 use crate::metrics;
+use crate::store::{Collection, Op, Store, Tuning};
 
 const REPORT_EVERY: Duration = Duration::from_millis(200);
 
@@ -40,20 +43,33 @@ pub struct DuplicateGroup {
 
 impl Engine {
     /// Works on the collection as it is now. Dropping the stream stops the work.
-    pub fn find_duplicates(
+    pub async fn find_duplicates(
         self: &Arc<Self>,
         request: DuplicatesRequest,
     ) -> Result<impl Stream<Item = Result<Duplicates>> + use<>> {
-        let (collection, _) = self.resolve(&request.collection, request.min_sequence)?;
-        let filter = parse_filter(&collection, &request.filter)?;
+        let mut collection = self.resolve(&request.collection, request.min_sequence).await?;
+        let mut filter = parse_filter(&collection, &request.filter)?;
+        if filter.is_none() {
+            Join::check_size(self.counts(vec![collection.id]).await?[0], collection.width)?;
+        }
         let radii = Radii::new(request.max_distance, collection.width);
         let turn = self.join_turns.clone().try_acquire_owned();
         let (turn, engine) =
             (turn.map_err(|_| metrics::shed("searches for duplicates"))?, self.clone());
-        Ok(feed(move |feed| {
+        Ok(feed(UNREAD, move |feed| {
             let _turn = turn;
-            let mut join = Join::new(&collection, filter.as_ref(), radii)?;
             let mut report = Report { feed, groups: Vec::new(), ids: 0, sent: Instant::now() };
+            let room = engine
+                .backing
+                .node()
+                .map(|node| tempfile::tempdir_in(node.scratch()))
+                .transpose()?;
+            if let Some(room) = &room {
+                let store = Store::open(room.path(), Tuning::default())?;
+                (collection, filter) =
+                    (engine.gather(&collection, request, &store, &mut report)?, None);
+            }
+            let mut join = Join::new(&collection, filter.as_ref(), radii)?;
             while let Some(groups) = join.next_round(&engine.pool) {
                 groups.iter().try_for_each(|group| report.add(group, &join))?;
                 if report.sent.elapsed() >= REPORT_EVERY {
@@ -62,6 +78,43 @@ impl Engine {
             }
             report.send(1.0)
         }))
+    }
+
+    /// Copies what the join needs from every shard into one store.
+    fn gather(
+        &self,
+        collection: &Collection,
+        request: DuplicatesRequest,
+        store: &Store,
+        report: &mut Report,
+    ) -> Result<Arc<Collection>> {
+        let &Collection { id, ref name, width, .. } = collection;
+        let copy = block_on(store.commit(Op::Create {
+            name: name.clone(),
+            width,
+            model: None,
+            thumbnails: false,
+        }))?
+        .sequence;
+        let mut listing = Listing {
+            collection: id,
+            filter: request.filter,
+            id_prefix: String::new(),
+            after: None,
+            page_size: MAX_PAGE,
+            detail: Detail::Likeness,
+        };
+        loop {
+            let (items, is_last) = block_on(self.page(&listing, request.min_sequence))?;
+            listing.after = items.last().map(|last| last.id.clone());
+            block_on(store.commit(Op::Put { collection: copy, items }))?;
+            let gathered = store.snapshot().collection_by_id(copy)?.clone();
+            Join::check_size(gathered.count(), width)?;
+            if is_last {
+                return Ok(gathered);
+            }
+            report.send(0.0)?;
+        }
     }
 }
 

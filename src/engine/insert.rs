@@ -11,11 +11,12 @@ use tokio::sync::{OwnedSemaphorePermit, RwLock, Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tracing::Instrument;
 
+use super::coder::Coder;
 use super::limits::{ENTRY_BYTES, MAX_BATCH, MAX_ITEMS, REPLY_BYTES, UNREAD, check_count};
 use super::{Engine, SkippedCopy, check_fingerprint};
-use crate::domain::{Attributes, Code, Error, Id, Item, Result};
-use crate::encoder::{Encoded, Encoder, Lane};
-use crate::store::{Collection, CollectionId, Op};
+use crate::domain::{Attributes, Code, Error, ErrorKind, Id, Item, Result};
+use crate::encoder::{Encoded, Lane};
+use crate::store::{Collection, Op};
 
 /// A stream reads no further while this many requests, or bytes, wait for their answers.
 const WINDOW_REQUESTS: usize = 1024;
@@ -58,7 +59,7 @@ pub struct Inserted {
 /// A request that is checked and encoded.
 struct Prepared {
     /// `None` if no item is good.
-    collection: Option<CollectionId>,
+    collection: Option<Arc<Collection>>,
     items: Vec<Item>,
     /// If copies are to be skipped, each item's place in the request.
     places: Option<Vec<usize>>,
@@ -125,18 +126,19 @@ impl Engine {
             let (engine, writes) = (engine.clone(), writes.clone());
             async move {
                 let Prepared { collection, mut items, places, mut answer } = task.await?;
-                if let Some((collection, places)) = collection.zip(places) {
+                if let Some((collection, places)) = collection.as_ref().zip(places) {
                     drop(writes.write().await);
                     (items, answer.copies) =
                         engine.without_copies(collection, items, places).await?;
                     answer.flat.retain(|&flat| answer.copies.iter().all(|copy| copy.index != flat));
                 }
-                (answer.stored, answer.sequence) = (items.len(), engine.store.snapshot().sequence);
+                (answer.stored, answer.sequence) = (items.len(), engine.snapshot().sequence);
                 let Some(collection) = collection.filter(|_| !items.is_empty()) else {
                     return Ok(std::future::ready(Ok(answer)).boxed());
                 };
                 let writing = writes.read_owned().await;
-                let outcome = engine.store.submit(Op::Put { collection, items }).await;
+                let outcome =
+                    engine.backing.submit(Op::Put { collection: collection.id, items }).await;
                 let outcome = outcome.instrument(tracing::debug_span!("commit"));
                 Ok(spawn(async move {
                     let _held_until_durable = (place, writing);
@@ -155,12 +157,13 @@ impl Engine {
         images: Vec<Bytes>,
     ) -> Result<(Vec<Result<Encoded>>, String)> {
         check_count(images.len(), MAX_BATCH, "pictures")?;
-        let encoder = self.models.of(&self.resolve(collection, 0)?.0, &self.store)?;
+        let collection = self.resolve(collection, 0).await?;
+        let encoder = self.coder(&collection)?;
         let _turn = self.picture_turn()?;
         let lane = if images.len() == 1 { Lane::Query } else { Lane::Bulk };
-        let encoded = stream::iter(images).map(|image| encoder.encode(image, lane));
+        let encoded = stream::iter(images).map(|image| encoder.encode(image, lane, false));
         let results = encoded.buffered(encoder.window()).collect().await;
-        Ok((results, encoder.model().card().fingerprint.clone()))
+        Ok((results, collection.model.iter().map(|model| &*model.fingerprint).collect()))
     }
 
     async fn prepare(&self, request: InsertRequest) -> Result<Prepared> {
@@ -170,7 +173,10 @@ impl Engine {
             (MAX_ITEMS, "items")
         };
         check_count(request.items.len(), limit, things)?;
-        let collection = self.resolve(&request.collection, 0).and_then(|(collection, _)| {
+        // What is wrong with the node ends the stream, and what is wrong with the request fails its items.
+        self.backing.freshen().await?;
+        self.backing.read(0).await?;
+        let collection = self.resolve(&request.collection, 0).await.and_then(|collection| {
             check_fingerprint(&collection, &request.fingerprint)?;
             if request.skip_copies && !collection.thumbnails {
                 return Err(Error::precondition(format!(
@@ -184,7 +190,7 @@ impl Engine {
         let has_image =
             request.items.iter().any(|item| matches!(item.content, Some(Content::Image(_))));
         let encoder = match &collection {
-            Ok(collection) if has_image => self.models.of(collection, &self.store),
+            Ok(collection) if has_image => self.coder(collection),
             _ => Err(Error::internal("no encoder is needed")),
         };
 
@@ -202,12 +208,13 @@ impl Engine {
                     places.iter_mut().for_each(|places| places.push(index));
                     items.push(item);
                 }
+                // The item is not at fault, and may be sent again.
+                Err((_, error)) if error.kind() == ErrorKind::Unavailable => return Err(error),
                 Err((id, error)) => inserted.errors.push(Failure { index, id, error }),
             }
         }
         Failure::fit(&mut inserted.errors);
-        let collection =
-            collection.as_ref().ok().filter(|_| !items.is_empty()).map(|found| found.id);
+        let collection = collection.as_ref().ok().filter(|_| !items.is_empty()).cloned();
         Ok(Prepared { collection, items, places, answer: inserted })
     }
 }
@@ -216,7 +223,7 @@ impl Engine {
 async fn check(
     NewItem { id, content, attributes }: NewItem,
     collection: &Result<Arc<Collection>>,
-    encoder: &Result<Arc<Encoder>>,
+    encoder: &Result<Coder>,
 ) -> Result<(Item, bool), (String, Error)> {
     let checked = async {
         let collection = collection.as_ref().map_err(Error::clone)?;
@@ -228,7 +235,7 @@ async fn check(
             }
             Content::Image(image) => {
                 let encoder = encoder.as_ref().map_err(Error::clone)?;
-                let encoded = encoder.encode_to_store(image, collection.thumbnails).await?;
+                let encoded = encoder.encode(image, Lane::Bulk, collection.thumbnails).await?;
                 Ok((encoded.code, attributes, encoded.thumbnail, encoded.flat))
             }
         }

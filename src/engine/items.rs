@@ -1,10 +1,10 @@
 //! Reading, changing and deleting items by id or by filter.
 
-use super::limits::{ENTRY_BYTES, MAX_IDS, MAX_ITEMS, MAX_PAGE, REPLY_BYTES, check_count};
+use super::limits::{MAX_IDS, MAX_ITEMS, MAX_PAGE, REPLY_BYTES, check_count};
+use super::reading::{Detail, Fetch, Listing, size};
 use super::token::Pager;
-use super::{Engine, Failure, Page, offload, parse_filter};
+use super::{Engine, Failure, Page, parse_filter};
 use crate::domain::{Attributes, Context, Error, Id, Item, Result};
-use crate::index;
 use crate::store::{Op, Outcome};
 
 const DEFAULT_PAGE: usize = 100;
@@ -34,11 +34,6 @@ pub struct Updated {
     pub sequence: u64,
 }
 
-fn size(item: &Item) -> usize {
-    let contents = item.code.as_bytes().len() + item.attributes.size() + item.thumbnail.len();
-    ENTRY_BYTES + item.id.as_str().len() + contents
-}
-
 fn check_ids(ids: Vec<String>) -> Result<Vec<Id>> {
     let check = |(index, id)| Id::new(id).context(|| format!("ids[{index}]"));
     ids.into_iter().enumerate().map(check).collect()
@@ -49,51 +44,50 @@ impl Engine {
     pub async fn get(&self, request: GetRequest) -> Result<Vec<Item>> {
         let GetRequest { collection, ids, thumbnails, min_sequence } = request;
         check_count(ids.len(), MAX_IDS, "ids")?;
-        let (collection, ids) = (self.resolve(&collection, min_sequence)?.0, check_ids(ids)?);
-        offload(ids.len(), move || {
-            let (mut items, mut bytes) = (Vec::new(), 0);
-            for (index, id) in ids.iter().enumerate() {
-                let Some((segment, rank)) = collection.find(id.as_str()) else { continue };
-                let item = segment.item(rank, thumbnails);
-                bytes += size(&item);
-                if bytes > REPLY_BYTES {
-                    return Err(Error::invalid(format!(
-                        "these items do not fit in one reply of 4 MiB; the first {index} do, so \
-                         ask for fewer at a time"
-                    )));
-                }
-                items.push(item);
+        let (collection, ids) =
+            (self.resolve(&collection, min_sequence).await?.id, check_ids(ids)?);
+        let detail = if thumbnails { Detail::Thumbnail } else { Detail::Plain };
+        let (mut items, mut bytes) = (Vec::new(), 0);
+        for (index, item) in self
+            .fetch(Fetch { collection, ids, detail }, min_sequence)
+            .await?
+            .into_iter()
+            .enumerate()
+        {
+            bytes += item.as_ref().map_or(0, size);
+            if bytes > REPLY_BYTES {
+                return Err(Error::invalid(format!(
+                    "these items do not fit in one reply of 4 MiB; the first {index} do, so ask for \
+                     fewer at a time"
+                )));
             }
-            Ok(items)
-        })
-        .await?
+            items.extend(item);
+        }
+        Ok(items)
     }
 
     pub async fn list(&self, request: ListRequest) -> Result<Page<Item>> {
-        let (collection, _) = self.resolve(&request.collection, request.min_sequence)?;
-        offload(usize::MAX, move || {
-            let filter = parse_filter(&collection, &request.filter)?;
-            let pager = Pager::new(&(collection.id, &request.filter, &request.id_prefix));
-            let after = pager.place(&request.page_token)?.map(|(_, id)| id);
-            let page_size =
-                if request.page_size == 0 { DEFAULT_PAGE } else { request.page_size.min(MAX_PAGE) };
-
-            let (mut entries, mut bytes) = (Vec::<Item>::new(), 0);
-            for (segment, rank) in
-                index::list(&collection, filter.as_ref(), &request.id_prefix, after.as_ref())
-            {
-                let item = segment.item(rank, false);
-                bytes += size(&item);
-                if entries.len() == page_size || bytes > REPLY_BYTES {
-                    let next_page_token =
-                        pager.token(entries.last().map(|last| (0, last.id.as_str())));
-                    return Ok(Page { entries, next_page_token });
-                }
-                entries.push(item);
-            }
-            Ok(Page { entries, next_page_token: String::new() })
+        let collection = self.resolve(&request.collection, request.min_sequence).await?;
+        parse_filter(&collection, &request.filter)?;
+        let pager = Pager::new(&(collection.id, &request.filter, &request.id_prefix));
+        let listing = Listing {
+            collection: collection.id,
+            filter: request.filter,
+            id_prefix: request.id_prefix,
+            after: pager.place(&request.page_token)?.map(|(_, id)| id),
+            page_size: if request.page_size == 0 {
+                DEFAULT_PAGE
+            } else {
+                request.page_size.min(MAX_PAGE)
+            },
+            detail: Detail::Plain,
+        };
+        let (entries, is_last) = self.page(&listing, request.min_sequence).await?;
+        let last = entries.last().filter(|_| !is_last).map(|last| (0, last.id.as_str()));
+        Ok(Page {
+            next_page_token: last.map(|last| pager.token(Some(last))).unwrap_or_default(),
+            entries,
         })
-        .await?
     }
 
     pub async fn set_attributes(
@@ -102,7 +96,7 @@ impl Engine {
         items: Vec<(String, Result<Attributes>)>,
     ) -> Result<Updated> {
         check_count(items.len(), MAX_IDS, "items")?;
-        let collection = self.resolve(collection, 0)?.0.id;
+        let collection = self.resolve_to_write(collection).await?.id;
         let (mut updates, mut places, mut errors) = (Vec::new(), Vec::new(), Vec::new());
         for (index, (id, attributes)) in items.into_iter().enumerate() {
             match Id::new(&id).and_then(|id| Ok((id, attributes?))) {
@@ -113,7 +107,8 @@ impl Engine {
                 Err(error) => errors.push(Failure { index, id, error }),
             }
         }
-        let outcome = self.store.commit(Op::SetAttributes { collection, updates }).await?;
+        let shards = self.shards_of(updates.iter().map(|(id, _)| id));
+        let outcome = self.commit(Op::SetAttributes { collection, updates }, shards).await?;
         errors.extend(outcome.unknown.iter().map(|&place| {
             let (index, id) = places[place].clone();
             Failure { index, id, error: Error::not_found("there is no item with this id") }
@@ -134,7 +129,7 @@ impl Engine {
         filter: String,
     ) -> Result<Outcome> {
         check_count(ids.len(), MAX_ITEMS, "ids")?;
-        let (collection, _) = self.resolve(collection, 0)?;
+        let collection = self.resolve_to_write(collection).await?;
         let op = match (ids.is_empty(), parse_filter(&collection, &filter)?) {
             (false, None) => Op::Delete { collection: collection.id, ids: check_ids(ids)? },
             (true, Some(_)) => Op::DeleteWhere { collection: collection.id, filter },
@@ -145,6 +140,10 @@ impl Engine {
             }
             (false, Some(_)) => return Err(Error::invalid("give ids or a filter, not both")),
         };
-        self.store.commit(op).await
+        let shards = match &op {
+            Op::Delete { ids, .. } => self.shards_of(ids.iter()),
+            _ => self.backing.shards().collect(),
+        };
+        self.commit(op, shards).await
     }
 }

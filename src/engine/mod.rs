@@ -1,19 +1,25 @@
 //! What the service does, whichever way a request came in: validation, encoding, and the search
 //! and insert pipelines. Requests arrive as their senders wrote them, and are checked here.
 
+mod backing;
+mod backup;
+mod coder;
 mod collections;
 mod copies;
 mod duplicates;
-mod feed;
 mod insert;
 mod items;
 pub mod limits;
 mod models;
+mod nearest;
+mod questions;
+mod reading;
 mod search;
 mod token;
 
 use std::sync::Arc;
 
+pub use backing::Backing;
 pub use collections::{Codes, Description};
 pub use copies::SkippedCopy;
 pub use duplicates::{DuplicateGroup, Duplicates, DuplicatesRequest};
@@ -23,14 +29,15 @@ pub use models::Models;
 pub use search::{Hit, Hits, SearchRequest, Subject};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use crate::cluster::Node;
 use crate::domain::{Error, Filter, Name, Result};
 use crate::hamming::InstructionSet;
 use crate::index::Pool;
 use crate::metrics;
-use crate::store::{Collection, Snapshot, Store};
+use crate::store::{Collection, Snapshot};
 
 pub struct Engine {
-    store: Store,
+    backing: Backing,
     models: Models,
     pool: Pool,
     /// For the calls that wait on an encoder for their answer.
@@ -48,27 +55,51 @@ pub struct Page<T> {
 
 impl Engine {
     /// `threads` is the number that scan.
-    pub fn new(store: Store, models: Models, threads: usize) -> Result<Self> {
+    pub fn new(backing: Backing, models: Models, threads: usize) -> Result<Self> {
         let instructions = InstructionSet::best();
         tracing::info!(kernel = %instructions, threads, "the index is open");
         let picture_turns = Semaphore::new((8 * models.window()).max(64));
         let [backup_turns, join_turns] =
             [(); 2].map(|()| Arc::new(Semaphore::new(limits::LONG_JOBS)));
         let pool = Pool::new(threads, instructions)?;
-        Ok(Self { store, models, pool, picture_turns, backup_turns, join_turns })
+        Ok(Self { backing, models, pool, picture_turns, backup_turns, join_turns })
     }
 
-    pub fn models(&self) -> &Models {
-        &self.models
+    /// Makes the models known to a cluster, and the collection `default` for the first of them
+    /// unless the name is taken.
+    pub async fn introduce_models(&self) -> Result<()> {
+        let described = self.models.described();
+        if let Some(node) = self.backing.node() {
+            for model in self.models.not_built_in() {
+                node.bucket.keep_model(&model.card().fingerprint, model.to_bytes().into()).await?;
+            }
+            node.offer(described.clone());
+        }
+        let is_taken = || self.snapshot().collection(&Name::new("")?).map(drop);
+        match described.into_iter().next().filter(|_| is_taken().is_err()) {
+            Some(first) => self
+                .create_collection("", Some(Codes::Model(first.fingerprint)), false)
+                .await
+                .map(drop)
+                .or_else(|error| is_taken().or(Err(error))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn node(&self) -> Result<&Arc<Node>> {
+        self.backing
+            .node()
+            .ok_or_else(|| Error::precondition("this server is not part of a cluster"))
     }
 
     /// Blocks until the accepted writes are stored and sealed. Later writes fail.
     pub fn close(&self) {
-        self.store.close();
+        self.backing.close();
     }
 
+    /// What this process holds, which in a cluster is one shard.
     pub fn snapshot(&self) -> Arc<Snapshot> {
-        self.store.snapshot()
+        self.backing.store().snapshot()
     }
 
     /// Pictures take so long that a queue of them is refused well before one of codes would be.
@@ -76,26 +107,24 @@ impl Engine {
         self.picture_turns.try_acquire().map_err(|_| metrics::shed("pictures"))
     }
 
-    /// The collection as it is now, and the store's sequence number.
-    fn resolve(&self, name: &str, min_sequence: u64) -> Result<(Arc<Collection>, u64)> {
-        let snapshot = self.store.snapshot();
-        if min_sequence > snapshot.sequence {
-            return Err(Error::precondition(format!(
-                "min_sequence is {min_sequence}, but this store has only reached {}: the number \
-                 is from another store, or this one was restored from an older backup",
-                snapshot.sequence
-            )));
-        }
+    /// A collection's settings, and this node's share of its items.
+    async fn resolve(&self, name: &str, min_sequence: u64) -> Result<Arc<Collection>> {
+        let snapshot = self.backing.read(min_sequence).await?;
         let collection = snapshot.collection(&Name::new(name)?)?;
         collection.intact()?;
-        Ok((collection.clone(), snapshot.sequence))
+        Ok(collection.clone())
+    }
+
+    async fn resolve_to_write(&self, name: &str) -> Result<Arc<Collection>> {
+        self.backing.freshen().await?;
+        self.resolve(name, 0).await
     }
 }
 
-/// Reads a filter, and checks its attributes against the collection's unless that is empty.
+/// Reads a filter, and checks its attributes against the collection's unless it has never had an item.
 fn parse_filter(collection: &Collection, text: &str) -> Result<Option<Filter>> {
     let filter = Filter::parse(text)?;
-    if let Some(filter) = filter.as_ref().filter(|_| collection.count() > 0) {
+    if let Some(filter) = filter.as_ref().filter(|_| collection.used) {
         collection.fields.check(filter)?;
     }
     Ok(filter)

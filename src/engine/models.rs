@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use crate::domain::{Error, Progress, Result, excerpt};
+use crate::cluster::messages::LoadedModel;
+use crate::domain::{Error, Progress, Result};
 use crate::encoder::{Encoder, Options};
 use crate::model::{BUILT_IN, Card, Model};
 use crate::picture::{Decoder, Limits};
@@ -61,10 +62,6 @@ impl Models {
         }
     }
 
-    pub fn cards(&self) -> impl Iterator<Item = &Card> {
-        self.0.iter().map(|encoder| encoder.model().card())
-    }
-
     /// The pictures that the encoders work on at once.
     pub(super) fn window(&self) -> usize {
         self.0.iter().map(|encoder| encoder.window()).max().unwrap_or(0)
@@ -72,25 +69,6 @@ impl Models {
 
     pub(super) fn with_fingerprint(&self, fingerprint: &str) -> Option<&Arc<Encoder>> {
         self.0.iter().find(|encoder| encoder.model().card().fingerprint == fingerprint)
-    }
-
-    pub(super) fn named(&self, name: &str) -> Result<&Model> {
-        let models = self.0.iter().map(|encoder| encoder.model());
-        let mut named = models.filter(|model| {
-            [&model.card().name, &model.card().fingerprint].contains(&&name.into())
-        });
-        match (named.next(), named.next()) {
-            (Some(model), None) => Ok(model),
-            (Some(_), Some(_)) => Err(Error::invalid(format!(
-                "several models are called {name:?}; name one by its fingerprint: {}",
-                self.listed()
-            ))),
-            (None, _) => Err(Error::not_found(format!(
-                "the model {} is not loaded; the server has {}, and loads others with --model",
-                excerpt(name),
-                self.listed()
-            ))),
-        }
     }
 
     /// The encoder of the very model that made a collection's codes.
@@ -114,18 +92,33 @@ impl Models {
                 "the collection {name} was made with the model {model:?} (fingerprint \
                  {fingerprint}), and what is loaded is {}; start with --model {source}, or fill a \
                  new collection with the new model. Its codes can still be read and searched",
-                self.listed()
+                listed(&self.described())
             ))
         })
     }
 
-    fn listed(&self) -> String {
-        let listed =
-            self.cards().map(|card| format!("{:?} ({})", card.name, card.fingerprint)).join(", ");
-        if listed.is_empty() { "no model".into() } else { listed }
+    pub(super) fn described(&self) -> Vec<LoadedModel> {
+        let describe = |Card { name, bits, fingerprint, .. }: &Card| LoadedModel {
+            name: name.clone(),
+            bits: bits.bits() as u32,
+            fingerprint: fingerprint.clone(),
+        };
+        self.0.iter().map(|encoder| describe(encoder.model().card())).collect()
+    }
+
+    /// Those that cannot be had again by name, so that a store must keep their files.
+    pub(super) fn not_built_in(&self) -> impl Iterator<Item = &Model> {
+        let all = self.0.iter().map(|encoder| encoder.model());
+        all.filter(|model| built_in_name(&model.card().fingerprint).is_none())
     }
 }
 
-pub(super) fn built_in_name(fingerprint: &str) -> Option<&'static str> {
+pub(super) fn listed(models: &[LoadedModel]) -> String {
+    let listed =
+        models.iter().map(|model| format!("{:?} ({})", model.name, model.fingerprint)).join(", ");
+    if listed.is_empty() { "no model".into() } else { listed }
+}
+
+fn built_in_name(fingerprint: &str) -> Option<&'static str> {
     BUILT_IN.iter().find(|model| model.card().fingerprint == fingerprint).map(|model| model.name)
 }

@@ -1,18 +1,17 @@
-//! The search pipeline: check, encode, scan, and read attributes for as many hits as a reply holds.
-
-use std::sync::Arc;
+//! The search pipeline: check, encode, find the nearest, and give as many hits as a reply holds.
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use itertools::Itertools;
 
 use super::limits::{ENTRY_BYTES, MAX_BATCH, MAX_K, REPLY_BYTES, check_count};
+use super::nearest::{Candidate, Judge, Nearest, Probe};
+use super::reading::{Detail, Fetch};
 use super::token::Pager;
 use super::{Engine, check_fingerprint, offload, parse_filter};
 use crate::domain::{Attributes, Code, Error, Id, Result, excerpt};
-use crate::encoder::{Encoded, Lane};
-use crate::index::{Match, Query};
-use crate::store::Collection;
+use crate::encoder::Lane;
+use crate::store::CollectionId;
 
 const DEFAULT_K: usize = 10;
 
@@ -39,6 +38,7 @@ pub struct SearchRequest {
     pub page_token: String,
     pub min_sequence: u64,
     pub fingerprint: String,
+    pub allow_partial: bool,
 }
 
 #[derive(Debug)]
@@ -55,21 +55,22 @@ pub struct Hits {
     pub next_page_token: String,
     /// Whether the query picture is of one colour.
     pub flat: bool,
+    pub missing_shards: Vec<u32>,
 }
 
 /// A checked request, and then what its scan found.
 struct Pending {
-    collection: Arc<Collection>,
-    sequence: u64,
-    query: Query,
+    collection: CollectionId,
+    min_sequence: u64,
+    allow_partial: bool,
+    probe: Probe,
     k: usize,
     /// The item that a search by id started from.
     own_id: Option<Id>,
-    /// The network's outputs, if the matches are to be reranked by them.
-    outputs: Option<Vec<f32>>,
     flat: bool,
     pager: Pager,
-    matches: Vec<Match>,
+    candidates: Vec<Candidate>,
+    missing: Vec<(u32, Error)>,
 }
 
 impl Engine {
@@ -92,62 +93,72 @@ impl Engine {
             batch.iter_mut().flatten().for_each(|pending| pending.shorten(share));
         }
 
-        let by_collection = batch.iter_mut().flatten().into_group_map_by(|p| p.collection.id);
-        for mut group in by_collection.into_values() {
-            let queries = group.iter().map(|pending| pending.query.clone()).collect();
-            let newest =
-                group.iter().max_by_key(|pending| pending.sequence).expect("no group is empty");
-            let found = self.pool.search(&newest.collection, newest.sequence, queries).await?;
-            for (pending, (collection, matches)) in group.iter_mut().zip(found) {
-                (pending.collection, pending.matches) = (collection, matches);
+        let by_collection = batch.iter_mut().flatten().into_group_map_by(|p| p.collection);
+        for (collection, group) in by_collection {
+            let probes = group.iter().map(|pending| pending.probe.clone()).collect();
+            let min_sequence = group.iter().map(|pending| pending.min_sequence).fold(0, u64::max);
+            let Nearest { lists, missing } = self.nearest(collection, min_sequence, probes).await?;
+            for (pending, candidates) in group.into_iter().zip(lists) {
+                (pending.candidates, pending.missing) = (candidates, missing.clone());
             }
         }
 
-        let reads = batch.iter().flatten().map(Pending::reads).sum();
-        offload(reads, move || reply(batch)).await
+        let candidates: usize =
+            batch.iter().flatten().map(|pending| pending.candidates.len()).sum();
+        offload(candidates / 64, move || reply(batch)).await
     }
 
     async fn check(&self, request: SearchRequest) -> Result<Pending> {
-        let (collection, sequence) = self.resolve(&request.collection, request.min_sequence)?;
+        let collection = self.resolve(&request.collection, request.min_sequence).await?;
         check_fingerprint(&collection, &request.fingerprint)?;
         let (k, wanted) = sizes(&request)?;
-        let filter = parse_filter(&collection, &request.filter)?;
+        parse_filter(&collection, &request.filter)?;
+        let SearchRequest { max_distance, filter, min_sequence, allow_partial, .. } = request;
 
-        let (mut own_id, mut outputs, mut flat) = (None, None, false);
+        let (mut own_id, mut judge, mut flat) = (None, Judge::Nothing, false);
         let code = match request.subject {
             None => return Err(Error::invalid("give an image, a code or an id to search for")),
             Some(Subject::Code(packed)) => Code::new(packed, collection.width)?,
             Some(Subject::Id(id)) => {
-                let id = own_id.insert(Id::new(id)?).as_str();
-                let missing =
-                    || format!("the collection {} has no item {}", collection.name, excerpt(id));
-                let (segment, rank) =
-                    collection.find(id).ok_or_else(|| Error::not_found(missing()))?;
-                segment.code(rank)
+                let id = own_id.insert(Id::new(id)?);
+                let fetch =
+                    Fetch { collection: collection.id, ids: vec![id.clone()], detail: Detail::Id };
+                let missing = || {
+                    format!(
+                        "the collection {} has no item {}",
+                        collection.name,
+                        excerpt(id.as_str())
+                    )
+                };
+                self.fetch(fetch, min_sequence)
+                    .await?
+                    .remove(0)
+                    .ok_or_else(|| Error::not_found(missing()))?
+                    .code
             }
             Some(Subject::Image(image)) => {
-                let encoder = self.models.of(&collection, &self.store)?;
-                let Encoded { code, outputs: real, flat: is_flat, .. } =
-                    encoder.encode(image, Lane::Query).await?;
-                (outputs, flat) = (request.rerank.then_some(real), is_flat);
-                code
+                let encoded = self.coder(&collection)?.encode(image, Lane::Query, false).await?;
+                if request.rerank {
+                    judge = Judge::Outputs(encoded.outputs);
+                }
+                flat = encoded.flat;
+                encoded.code
             }
         };
 
-        let pager =
-            Pager::new(&(collection.id, &code, &own_id, &request.filter, request.max_distance));
+        let pager = Pager::new(&(collection.id, &code, &own_id, &filter, max_distance));
         let after = pager.place(&request.page_token)?;
-        let query = Query { code, k: wanted, max_distance: request.max_distance, filter, after };
         Ok(Pending {
-            collection,
-            sequence,
-            query,
+            collection: collection.id,
+            min_sequence,
+            allow_partial,
+            probe: Probe { code, k: wanted, max_distance, filter, after, judge },
             k,
             own_id,
-            outputs,
             flat,
             pager,
-            matches: Vec::new(),
+            candidates: Vec::new(),
+            missing: Vec::new(),
         })
     }
 }
@@ -182,40 +193,36 @@ fn sizes(request: &SearchRequest) -> Result<(usize, usize)> {
 }
 
 impl Pending {
+    fn is_reranked(&self) -> bool {
+        self.probe.judge != Judge::Nothing
+    }
+
     fn shorten(&mut self, k: usize) {
-        if self.k > k && self.outputs.is_none() {
-            self.query.k -= self.k - k;
+        if self.k > k && !self.is_reranked() {
+            self.probe.k -= self.k - k;
             self.k = k;
         }
     }
 
-    /// The items that finishing this search reads from the segments.
-    fn reads(&self) -> usize {
-        let plain = self.outputs.is_none() && self.collection.fields.names().next().is_none();
-        self.matches.len() / if plain { 32 } else { 1 }
-    }
-
-    /// The matches in their final order, with their scores. Their attributes are not yet read.
-    fn ranked(&mut self) -> Vec<(Match, Option<f32>)> {
-        let score = |found: &Match| {
-            let segment = &self.collection.parts[found.part].segment;
-            self.outputs.as_ref().map(|real| segment.code(found.rank).agreement(real))
-        };
-        let others = self.matches.drain(..).filter(|found| Some(&found.id) != self.own_id.as_ref());
-        let mut ranked: Vec<_> =
-            others.map(|found| (score(&found), found)).map(|(s, found)| (found, s)).collect();
-        if self.outputs.is_some() {
-            ranked.sort_by(|a, b| b.1.unwrap_or(0.0).total_cmp(&a.1.unwrap_or(0.0)));
+    /// Puts the candidates in their final order.
+    fn into_page(mut self) -> Result<Filling> {
+        if let Some((_, error)) = self.missing.first().filter(|_| !self.allow_partial) {
+            return Err(error.clone());
+        }
+        let mut ranked = std::mem::take(&mut self.candidates);
+        ranked.retain(|found| Some(&found.id) != self.own_id.as_ref());
+        if self.is_reranked() {
+            ranked.sort_by(Candidate::by_score);
             ranked.truncate(self.k);
         }
-        ranked
+        Ok(Filling { pending: self, rest: ranked.into_iter().peekable(), hits: Vec::new() })
     }
 }
 
 /// One search's page while the reply is filled.
 struct Filling {
     pending: Pending,
-    rest: std::iter::Peekable<std::vec::IntoIter<(Match, Option<f32>)>>,
+    rest: std::iter::Peekable<std::vec::IntoIter<Candidate>>,
     hits: Vec<Hit>,
 }
 
@@ -223,7 +230,7 @@ impl Filling {
     /// Where the next page starts.
     fn place(&self) -> Option<(u32, &str)> {
         let last = self.hits.last().map(|hit| (hit.distance, hit.id.as_str()));
-        last.or(self.pending.query.after.as_ref().map(|(distance, id)| (*distance, id.as_str())))
+        last.or(self.pending.probe.after.as_ref().map(|(distance, id)| (*distance, id.as_str())))
     }
 
     fn token_size(&self) -> usize {
@@ -233,24 +240,23 @@ impl Filling {
     /// Adds the next hit, if one is wanted and fits, and says whether it did.
     fn grow(&mut self, room: &mut usize) -> bool {
         let token = self.token_size();
-        let Some((found, _)) = self.rest.peek().filter(|_| self.hits.len() < self.pending.k) else {
-            return false;
-        };
-        let attributes = self.pending.collection.parts[found.part].segment.attributes(found.rank);
-        let id = found.id.as_str();
-        let size = ENTRY_BYTES + id.len() + attributes.size() + Pager::size(id);
+        let next = self.rest.peek().filter(|_| self.hits.len() < self.pending.k);
+        let Some(Candidate { id, attributes: Some(attributes), .. }) = next else { return false };
+        let size = ENTRY_BYTES + id.as_str().len() + attributes.size() + Pager::size(id.as_str());
         let Some(left) = (*room + token).checked_sub(size) else { return false };
         *room = left;
-        let hit = |(Match { id, distance, .. }, score)| Hit { id, distance, attributes, score };
-        self.hits.extend(self.rest.next().map(hit));
+        let hit = |Candidate { id, distance, score, attributes }| {
+            Some(Hit { id, distance, attributes: attributes?, score })
+        };
+        self.hits.extend(self.rest.next().and_then(hit));
         true
     }
 
     fn finish(mut self) -> Result<Hits> {
-        let next_page_token = match (self.rest.peek().is_some(), &self.pending.outputs) {
+        let next_page_token = match (self.rest.peek().is_some(), self.pending.is_reranked()) {
             (false, _) => String::new(),
-            (true, None) => self.pending.pager.token(self.place()),
-            (true, Some(_)) => {
+            (true, false) => self.pending.pager.token(self.place()),
+            (true, true) => {
                 return Err(Error::invalid(format!(
                     "only {} of these hits fit in a reply of 4 MiB, and a reranked search has one \
                      page; lower k",
@@ -258,20 +264,16 @@ impl Filling {
                 )));
             }
         };
-        Ok(Hits { hits: self.hits, next_page_token, flat: self.pending.flat })
+        let missing_shards = self.pending.missing.iter().map(|&(shard, _)| shard).collect();
+        Ok(Hits { hits: self.hits, next_page_token, flat: self.pending.flat, missing_shards })
     }
 }
 
 /// Deals hits to the searches in turn, so that if the reply fills up they all end early together.
 fn reply(batch: Vec<Result<Pending>>) -> Vec<Result<Hits>> {
-    let start = |mut pending: Pending| Filling {
-        rest: pending.ranked().into_iter().peekable(),
-        pending,
-        hits: Vec::new(),
-    };
-    let mut pages: Vec<_> = batch.into_iter().map(|pending| pending.map(start)).collect();
+    let mut pages: Vec<_> = batch.into_iter().map(|pending| pending?.into_page()).collect();
     let fixed = pages.iter().map(|page| match page {
-        Ok(page) => 8 * ENTRY_BYTES + page.token_size(),
+        Ok(page) => 8 * ENTRY_BYTES + page.token_size() + 2 * page.pending.missing.len(),
         Err(error) => ENTRY_BYTES + error.message().len(),
     });
     let mut room = REPLY_BYTES.saturating_sub(fixed.sum());

@@ -23,7 +23,7 @@ impl Collections for Services {
     }
 
     async fn get_collection(&self, request: Request<GetCollectionRequest>) -> Reply<Collection> {
-        respond("GetCollection", self.engine()?.describe(&request.get_ref().name))
+        respond("GetCollection", self.engine()?.describe(&request.get_ref().name).await)
     }
 
     async fn list_collections(
@@ -68,7 +68,7 @@ impl Collections for Services {
     }
 
     async fn list_models(&self, _: Request<ListModelsRequest>) -> Reply<ListModelsResponse> {
-        let models = self.engine()?.models().cards().map(Model::from).collect();
+        let models = self.engine()?.loaded_models().into_iter().map(Model::from).collect();
         Ok(Response::new(ListModelsResponse { models }))
     }
 

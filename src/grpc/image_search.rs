@@ -74,7 +74,7 @@ impl ImageSearch for Services {
         &self,
         request: Request<FindDuplicatesRequest>,
     ) -> Reply<Self::FindDuplicatesStream> {
-        stream("FindDuplicates", self.engine()?.find_duplicates(request.into_inner().into()))
+        stream("FindDuplicates", self.engine()?.find_duplicates(request.into_inner().into()).await)
     }
 
     async fn delete(&self, request: Request<DeleteRequest>) -> Reply<DeleteResponse> {

@@ -1,7 +1,8 @@
-//! The two gRPC services, as calls to the engine.
+//! The gRPC services, as calls to the engine.
 
 mod collections;
 mod image_search;
+mod node;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
@@ -13,6 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, watch};
 use tonic::service::Routes;
 use tonic::{Response, Status};
 
+use crate::cluster::messages::node_service_server::NodeServiceServer;
 use crate::domain::{Error, ErrorKind, Result};
 use crate::engine::Engine;
 use crate::picture::Limits;
@@ -22,7 +24,7 @@ use crate::wire::v1::image_search_server::ImageSearchServer;
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
-/// Both services. They can listen before there is an engine, and then say that they are starting.
+/// All the services. They can listen before there is an engine, and then say that they are starting.
 #[derive(Clone)]
 pub struct Services {
     engine: Arc<OnceLock<Arc<Engine>>>,
@@ -61,6 +63,9 @@ impl Services {
             ImageSearchServer::new(self.clone()).max_decoding_message_size(largest_request(limits)),
         )
         .add_service(CollectionsServer::new(self.clone()))
+        .add_service(
+            NodeServiceServer::new(self.clone()).max_decoding_message_size(largest_request(limits)),
+        )
     }
 
     pub fn start(&self, engine: Arc<Engine>) {

@@ -33,8 +33,8 @@ pub struct Radii {
 impl Radii {
     /// A copy has its pixels to vouch for it, so by default it is sought much further out.
     pub fn new(max_distance: Option<u32>, width: Width) -> Self {
-        let share = |sixteenths| max_distance.unwrap_or(width.bits() as u32 * sixteenths / 16);
-        Self { copy: share(5), similar: share(2) }
+        let share = |parts| max_distance.unwrap_or(width.bits() as u32 * 5 / parts);
+        Self { copy: share(16), similar: share(32) }
     }
 }
 
@@ -72,15 +72,10 @@ impl<'a> Join<'a> {
         radii: Radii,
     ) -> Result<Self> {
         let width = collection.width;
-        let most = MAX_BYTES / (2 * width.bytes() + 32);
-        let unfiltered = if filter.is_none() { collection.count() as usize } else { 0 };
-        let listed = list(collection, filter, "", None).take(most + 1);
-        let items: Vec<_> = if unfiltered > most { Vec::new() } else { listed.collect() };
-        if items.len().max(unfiltered) > most {
-            return Err(Error::precondition(format!(
-                "at most {most} items of {width} bits can be compared at once; narrow them with a filter"
-            )));
-        }
+        Self::check_size(if filter.is_none() { collection.count() } else { 0 }, width)?;
+        let items: Vec<_> =
+            list(collection, filter, "", None).take(most_items(width) + 1).collect();
+        Self::check_size(items.len() as u64, width)?;
 
         let mut codes = vec![0; items.len() * width.bytes()];
         for (code, (segment, rank)) in codes.chunks_exact_mut(width.bytes()).zip(&items) {
@@ -90,6 +85,16 @@ impl<'a> Join<'a> {
         let (mut open, similar) = (RowSet::empty(items.len()), RowSet::empty(items.len()));
         open.invert();
         Ok(Self { items, width, codes, lines, radii, open, similar, next: 0 })
+    }
+
+    pub fn check_size(items: u64, width: Width) -> Result<()> {
+        if items <= most_items(width) as u64 {
+            return Ok(());
+        }
+        Err(Error::precondition(format!(
+            "at most {} items of {width} bits can be compared at once; narrow them with a filter",
+            most_items(width)
+        )))
     }
 
     /// About the share of the pairs that have been compared, and always less than 1.
@@ -136,7 +141,7 @@ impl<'a> Join<'a> {
         };
         let patterns: Vec<_> = leaders.par_iter().with_min_len(32).map(pattern).collect();
         let reach =
-            |row| if self.thumbnail(row).is_some() { self.radii.copy } else { self.radii.similar };
+            |row| if self.thumbnail(row).is_empty() { self.radii.similar } else { self.radii.copy };
         let scan = |tiles: Range<usize>| {
             let mut near: Vec<_> = (leaders.iter())
                 .map(|&leader| Near { leader, radius: reach(leader), rows: RoaringBitmap::new() })
@@ -170,7 +175,7 @@ impl<'a> Join<'a> {
                 continue;
             }
             let theirs = self.thumbnail(row);
-            if pixels.zip(theirs).is_some_and(|(ours, theirs)| ours.is_copy_of(theirs)) {
+            if Thumbnail::are_copies(pixels, theirs) {
                 copies.push(row);
                 self.open.remove(row);
             } else if is_free
@@ -179,7 +184,7 @@ impl<'a> Join<'a> {
             {
                 similar.push(row);
                 self.similar.extend([row]);
-                if theirs.is_none() {
+                if theirs.is_empty() {
                     self.open.remove(row);
                 }
             }
@@ -199,10 +204,14 @@ impl<'a> Join<'a> {
         Code::distance_between(self.code(a), self.code(b))
     }
 
-    fn thumbnail(&self, row: u32) -> Option<Thumbnail<'a>> {
+    fn thumbnail(&self, row: u32) -> &'a [u8] {
         let (segment, rank) = self.items[row as usize];
-        Thumbnail::read(segment.thumbnail(rank))
+        segment.thumbnail(rank)
     }
+}
+
+fn most_items(width: Width) -> usize {
+    MAX_BYTES / (2 * width.bytes() + 32)
 }
 
 struct Near {

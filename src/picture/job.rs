@@ -22,7 +22,7 @@ pub struct Job<'a> {
     pub limits: &'a Limits,
     pub budget: &'a Budget,
     pub converters: &'a Converters,
-    /// The upright size of what was decoded, before it was resized.
+    /// The picture's own size, upright.
     pub shape: OnceLock<(u32, u32)>,
 }
 
@@ -56,17 +56,18 @@ impl Job<'_> {
     }
 
     pub fn finish(&self, raster: &Raster, orientation: Orientation) -> Result<Picture> {
-        self.finish_view(raster, &self.view(raster.size, orientation), orientation)
+        self.finish_view(raster, raster.size, &self.view(raster.size, orientation), orientation)
     }
 
-    /// For a raster that was decoded at a reduced scale, to which the codec has fitted `view`.
+    /// For a raster that was decoded smaller than it is `stored`, to which the codec has fitted `view`.
     pub fn finish_view(
         &self,
         raster: &Raster,
+        stored: (u32, u32),
         view: &View,
         orientation: Orientation,
     ) -> Result<Picture> {
-        _ = self.shape.set(Turn::from(orientation).size(raster.size));
+        _ = self.shape.set(Turn::from(orientation).size(stored));
         let resized = resample::bicubic(&raster.flatten(self.converters)?, raster.size, view)?;
         Ok(Turn::from(orientation).upright(Picture::from_rgb(view.width, view.height, resized)))
     }

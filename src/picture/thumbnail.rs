@@ -34,8 +34,14 @@ impl<'a> Thumbnail<'a> {
         Some(Self { likeness: bytemuck::from_bytes(likeness), jpeg })
     }
 
-    /// Whether the pixels say that these are one picture.
-    pub fn is_copy_of(self, other: Thumbnail<'_>) -> bool {
-        self.likeness.agrees_with(other.likeness)
+    /// Stored bytes, less what only people need.
+    pub fn for_comparing(stored: &[u8]) -> &[u8] {
+        stored.get(..size_of::<Likeness>()).unwrap_or_default()
+    }
+
+    /// Whether two items both have thumbnails, whose pixels say that they are one picture.
+    pub fn are_copies(stored: &[u8], other: &[u8]) -> bool {
+        let both = Thumbnail::read(stored).zip(Thumbnail::read(other));
+        both.is_some_and(|(ours, theirs)| ours.likeness.agrees_with(theirs.likeness))
     }
 }

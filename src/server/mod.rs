@@ -119,6 +119,15 @@ impl Server {
         tracing::info!(address = %self.address, "ready");
     }
 
+    /// Reports not ready for as long as a cluster node's shard cannot be read. It never returns.
+    pub async fn track_readiness(&self) {
+        if let Ok(node) = self.services.engine().and_then(|engine| engine.node()) {
+            futures::StreamExt::for_each(node.readiness(), |ready| self.health.set_ready(ready))
+                .await;
+        }
+        std::future::pending().await
+    }
+
     /// Reports not ready, serves for `delay` more so that balancers notice, stops taking calls,
     /// lets those in progress finish, and closes the engine.
     pub async fn shut_down(self, delay: Duration) -> Result<()> {

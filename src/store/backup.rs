@@ -1,6 +1,8 @@
-//! A backup is a tar archive of a store's files, made from one snapshot.
+//! A backup is a tar archive of a store's files, as they would be at one sequence number.
 
+use std::collections::HashMap;
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::path::Path;
 
 use super::disk::{Disk, Folder};
@@ -10,46 +12,84 @@ use super::manifest::{Manifest, PartEntry};
 use super::recovery::{Recovered, files};
 use super::segment::SegmentFile;
 use super::snapshot::Snapshot;
-use crate::domain::{Context, Error, Result};
+use super::{Collection, CollectionId, Store};
+use crate::domain::{Context, Error, Result, Shard};
 
 /// An archive being written. The manifest comes last, so one that is cut short never restores.
-pub struct Backup<'a, W: Write> {
-    disk: &'a dyn Disk,
+pub struct Backup<W: Write> {
     archive: tar::Builder<W>,
+    parts: HashMap<CollectionId, Vec<PartEntry>>,
+    segments: u64,
+    models: Vec<String>,
 }
 
-impl<'a, W: Write> Backup<'a, W> {
-    pub(super) fn new(disk: &'a dyn Disk, out: W) -> Self {
-        Self { disk, archive: tar::Builder::new(out) }
+impl<W: Write> Backup<W> {
+    pub fn new(out: W) -> Self {
+        Self {
+            archive: tar::Builder::new(out),
+            parts: HashMap::new(),
+            segments: 0,
+            models: Vec::new(),
+        }
+    }
+
+    pub fn has_model(&self, fingerprint: &str) -> bool {
+        self.models.iter().any(|added| added == fingerprint)
     }
 
     pub fn add_model(&mut self, fingerprint: &str, onnx: &[u8]) -> Result<()> {
+        self.models.push(fingerprint.into());
         self.add(&super::model_name(fingerprint, onnx)?, onnx)
     }
 
-    /// Adds the items and ends the archive. Deleted and replaced items are not in it at all.
-    pub fn finish(mut self, snapshot: &Snapshot) -> Result<W> {
-        let mut number = 0;
-        let manifest = Manifest::new(snapshot, 1, |collection, part| {
-            keeper::verify(self.disk, collection, part)?;
-            if part.count() == 0 {
-                return Ok(None);
+    /// Adds the items of a store's snapshot whose ids hash into a range. Deleted and replaced items
+    /// are not in the archive at all.
+    pub fn add_items(
+        &mut self,
+        store: &Store,
+        snapshot: &Snapshot,
+        hashes: Range<u64>,
+    ) -> Result<()> {
+        for collection in snapshot.collections().filter(|_| !hashes.is_empty()) {
+            for part in &collection.parts {
+                keeper::verify(&*store.writer.disk, collection, part)?;
+                let part = if hashes == snapshot.shard.hashes() {
+                    part.clone()
+                } else {
+                    part.within(&hashes)
+                };
+                if part.count() == 0 {
+                    continue;
+                }
+                let purged = (!part.dead.is_empty())
+                    .then(|| collection.draft(std::slice::from_ref(&part)).to_bytes());
+                let bytes = purged.as_deref().unwrap_or(part.segment.bytes());
+                self.segments += 1;
+                self.add(&FileName::Segment(self.segments), bytes)?;
+                let checksum = bytemuck::pod_read_unaligned(&bytes[bytes.len() - 4..]);
+                let segment = SegmentFile { number: self.segments, checksum };
+                let entry =
+                    PartEntry { segment, dead: 0, examined: part.examined && purged.is_none() };
+                self.parts.entry(collection.id).or_default().push(entry);
             }
-            let purged = (!part.dead.is_empty())
-                .then(|| collection.draft(std::slice::from_ref(part)).to_bytes());
-            let bytes = purged.as_deref().unwrap_or(part.segment.bytes());
-            number += 1;
-            self.add(&FileName::Segment(number), bytes)?;
-            let checksum = bytemuck::pod_read_unaligned(&bytes[bytes.len() - 4..]);
-            let examined = part.examined && purged.is_none();
-            Ok(Some(PartEntry { segment: SegmentFile { number, checksum }, dead: 0, examined }))
-        })?;
+        }
+        Ok(())
+    }
+
+    /// Ends the archive of a shard. All the items must be as they were at the snapshot's sequence number.
+    pub fn finish(mut self, snapshot: &Snapshot, shard: Shard) -> Result<W> {
+        let parts =
+            |collection: &Collection| Ok(self.parts.remove(&collection.id).unwrap_or_default());
+        let mut manifest = Manifest::new(snapshot, 1, parts)?;
+        manifest.shard = shard;
 
         let mut bytes = Vec::new();
         manifest.write(&mut bytes)?;
         self.add(&FileName::Log(1), &Magic::LOG.header())?;
         self.add(&FileName::Manifest, &bytes)?;
-        Ok(self.archive.into_inner()?)
+        let mut out = self.archive.into_inner()?;
+        out.flush()?;
+        Ok(out)
     }
 
     fn add(&mut self, name: &FileName, bytes: &[u8]) -> Result<()> {

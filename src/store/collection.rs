@@ -1,5 +1,6 @@
 //! One collection at one moment: its segments, and which of their rows are dead.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use roaring::RoaringBitmap;
@@ -7,7 +8,7 @@ use roaring::RoaringBitmap;
 use super::op::{CollectionId, ModelRef, Outcome};
 use super::policy;
 use super::segment::{Draft, IdHash, Segment, Selection};
-use crate::domain::{Attributes, Error, Fields, Filter, Id, Item, Name, Result, Width};
+use crate::domain::{Attributes, Error, Fields, Filter, Id, Item, Name, Result, Shard, Width};
 
 /// A segment, less the rows that were deleted or replaced.
 #[derive(Clone)]
@@ -36,6 +37,15 @@ impl Part {
         self.segment.bytes().len() * self.count() / self.segment.rows()
     }
 
+    /// The same, less the items whose [`Shard::hash`] is outside a range.
+    pub(super) fn within(&self, hashes: &Range<u64>) -> Self {
+        let outside = |&rank: &u32| !hashes.contains(&Shard::hash(self.segment.id(rank).as_str()));
+        let ranks = (0..self.segment.rows() as u32).filter(outside);
+        let dead =
+            RoaringBitmap::from_iter(ranks.map(|rank| self.segment.row_of(rank))) | &*self.dead;
+        Self { dead: Arc::new(dead), ..self.clone() }
+    }
+
     pub(super) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.segment, &other.segment)
     }
@@ -61,6 +71,8 @@ pub struct Collection {
     /// Whether pictures are to be stored with their thumbnails.
     pub thumbnails: bool,
     pub fields: Arc<Fields>,
+    /// Whether anything has ever been written to it.
+    pub used: bool,
     /// An id is live in at most one part.
     pub parts: Vec<Part>,
     /// The parts before this belong to the keeper. The rest are in memory, and the writer merges them.
@@ -78,6 +90,7 @@ impl Collection {
             width,
             model,
             thumbnails: false,
+            used: false,
             fields,
             parts: Vec::new(),
             settled: 0,
@@ -103,14 +116,18 @@ impl Collection {
         })
     }
 
+    pub(super) fn learn<'a>(&mut self, written: impl Iterator<Item = &'a Attributes>) {
+        for attributes in written {
+            self.used = true;
+            if !self.fields.knows(attributes) {
+                Arc::make_mut(&mut self.fields).learn(attributes);
+            }
+        }
+    }
+
     pub(super) fn put(&mut self, items: Vec<&Item>) {
         if items.is_empty() {
             return;
-        }
-        for item in &items {
-            if !self.fields.knows(&item.attributes) {
-                Arc::make_mut(&mut self.fields).learn(&item.attributes);
-            }
         }
         self.delete(items.iter().map(|item| &item.id));
         self.parts.push(Part::new(Draft::of_items(self.width, items).in_memory()));
@@ -125,11 +142,11 @@ impl Collection {
     }
 
     /// Works in steps, since each item's thumbnail is copied with it.
-    pub(super) fn set_attributes(&mut self, updates: &[(Id, Attributes)]) -> Outcome {
+    pub(super) fn set_attributes(&mut self, updates: &[(Id, Attributes)], shard: Shard) -> Outcome {
         let (mut outcome, mut items) = (Outcome::default(), Vec::new());
         for (place, (id, attributes)) in updates.iter().enumerate() {
             let Some((segment, rank)) = self.find(id.as_str()) else {
-                outcome.unknown.push(place);
+                outcome.unknown.extend(shard.holds(id.as_str()).then_some(place));
                 continue;
             };
             outcome.copied += segment.thumbnail(rank).len();

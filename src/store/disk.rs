@@ -70,7 +70,7 @@ pub(super) fn damaged(how: impl std::fmt::Display) -> Error {
 }
 
 /// A real folder, locked against other processes for as long as this lives.
-pub(super) struct Folder {
+pub struct Folder {
     path: PathBuf,
     _lock: File,
 }
@@ -78,7 +78,7 @@ pub(super) struct Folder {
 impl Folder {
     pub fn lock(path: &Path) -> Result<Self> {
         let open = || {
-            make_durably(path)?;
+            make_private_folder(path)?;
             private_file().open(path.join("lookalike.lock"))
         };
         let lock = open().context(|| format!("cannot use the data folder {}", path.display()))?;
@@ -97,7 +97,7 @@ impl Folder {
 }
 
 /// Makes a folder and its parents, private to their owner, and syncs each new name.
-fn make_durably(path: &Path) -> io::Result<()> {
+pub fn make_private_folder(path: &Path) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let missing = path.ancestors().take_while(|folder| !folder.exists()).count();
     DirBuilder::new().recursive(true).mode(0o700).create(&path)?;

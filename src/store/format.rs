@@ -72,13 +72,14 @@ impl fmt::Display for FileName {
 
 /// The first eight bytes of a kind of file.
 #[derive(Clone, Copy)]
-pub(super) struct Magic(&'static [u8; 8]);
+pub struct Magic(&'static [u8; 8]);
 
 impl Magic {
     pub const MANIFEST: Self = Self(b"LKLKMANI");
     pub const LOG: Self = Self(b"LKLKLOGS");
     pub const SEGMENT: Self = Self(b"LKLKSEGM");
     pub const DEAD: Self = Self(b"LKLKDEAD");
+    pub const BATCH: Self = Self(b"LKLKBTCH");
 
     pub fn header(self) -> [u8; HEADER] {
         let mut header = [0; HEADER];
@@ -131,7 +132,7 @@ impl Magic {
 }
 
 /// A writer that keeps the checksum and the count of what has passed through it.
-pub(super) struct Summing<'a> {
+pub struct Summing<'a> {
     out: &'a mut dyn Write,
     sum: crc32fast::Hasher,
     pub position: usize,

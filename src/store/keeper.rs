@@ -171,15 +171,17 @@ impl Keeper {
     fn save(&mut self) -> Result<()> {
         let disk = &*self.writer.disk;
         let present = files(disk)?;
-        let manifest = Manifest::new(&self.checkpoint, self.log, |_, part| {
+        let entry = |part: &Part| {
             let segment =
                 part.segment.file.expect("segments are sealed before the manifest is saved");
             let entry = PartEntry { segment, dead: part.dead.len(), examined: part.examined };
             if let Some(name) = entry.dead_file().filter(|name| !present.contains(name)) {
                 disk.put(&name.to_string(), |out| entry.write_dead(&part.dead, out))?;
             }
-            Ok(Some(entry))
-        })?;
+            Ok(entry)
+        };
+        let parts = |collection: &Collection| collection.parts.iter().map(entry).collect();
+        let manifest = Manifest::new(&self.checkpoint, self.log, parts)?;
         let folder = || format!("cannot tidy {}", disk.path("").display());
         // A file from an attempt that failed may be present without its name being durable.
         disk.sync_names().context(folder)?;

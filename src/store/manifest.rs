@@ -14,11 +14,12 @@ use super::format::{FileName, Magic};
 use super::op::{CollectionId, ModelRef};
 use super::segment::{Segment, SegmentFile};
 use super::snapshot::Snapshot;
-use crate::domain::{Fields, Name, Result, Width};
+use crate::domain::{Fields, Name, Result, Shard, Width};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Manifest {
     sequence: u64,
+    pub shard: Shard,
     /// The first log file whose writes the segments do not hold.
     pub log: u64,
     names: BTreeMap<Name, CollectionId>,
@@ -32,6 +33,7 @@ struct CollectionEntry {
     bits: Width,
     model: Option<ModelRef>,
     thumbnails: bool,
+    used: bool,
     fields: Fields,
     parts: Vec<PartEntry>,
 }
@@ -75,27 +77,32 @@ impl PartEntry {
 }
 
 impl Manifest {
-    /// Describes a snapshot. `entry` says where each part is, or that it is left out.
+    /// Describes a snapshot. `parts` says where a collection's items are.
     pub fn new(
         snapshot: &Snapshot,
         log: u64,
-        mut entry: impl FnMut(&Collection, &Part) -> Result<Option<PartEntry>>,
+        mut parts: impl FnMut(&Collection) -> Result<Vec<PartEntry>>,
     ) -> Result<Self> {
         let describe = |collection: &Arc<Collection>| {
-            let parts =
-                collection.parts.iter().filter_map(|part| entry(collection, part).transpose());
             Ok(CollectionEntry {
                 id: collection.id,
                 name: collection.name.clone(),
                 bits: collection.width,
                 model: collection.model.clone(),
                 thumbnails: collection.thumbnails,
+                used: collection.used,
                 fields: Fields::clone(&collection.fields),
-                parts: parts.collect::<Result<_>>()?,
+                parts: parts(collection)?,
             })
         };
         let collections = snapshot.collections().map(describe).collect::<Result<_>>()?;
-        Ok(Self { sequence: snapshot.sequence, log, names: (*snapshot.names).clone(), collections })
+        Ok(Self {
+            sequence: snapshot.sequence,
+            shard: snapshot.shard,
+            log,
+            names: (*snapshot.names).clone(),
+            collections,
+        })
     }
 
     pub fn read(disk: &(dyn Disk + 'static)) -> Result<Self> {
@@ -113,6 +120,7 @@ impl Manifest {
         let load = |entry: &CollectionEntry| {
             let collection = Collection {
                 thumbnails: entry.thumbnails,
+                used: entry.used,
                 fields: Arc::new(entry.fields.clone()),
                 parts: entry.parts.par_iter().map(|part| part.load(disk)).collect::<Result<_>>()?,
                 settled: entry.parts.len(),
@@ -121,7 +129,12 @@ impl Manifest {
             Ok((entry.id, Arc::new(collection)))
         };
         let collections = self.collections.iter().map(load).collect::<Result<_>>()?;
-        Ok(Snapshot { sequence: self.sequence, collections, names: Arc::new(self.names.clone()) })
+        Ok(Snapshot {
+            sequence: self.sequence,
+            shard: self.shard,
+            collections,
+            names: Arc::new(self.names.clone()),
+        })
     }
 
     /// Removes the segments, dead rows and logs that this manifest, once durable, has outlived.

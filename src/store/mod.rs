@@ -20,16 +20,16 @@ mod snapshot;
 pub(crate) mod tests;
 mod writer;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 pub use backup::{Backup, restore};
 pub use collection::{Collection, Part};
-use disk::Folder;
+pub use disk::{Folder, make_private_folder};
 use format::FileName;
-pub use op::{CollectionId, ModelRef, Op, Outcome};
+pub use format::Magic;
+pub use op::{CollectionId, ModelRef, Op, Outcome, Record};
 use parking_lot::Mutex;
 pub use policy::Tuning;
 pub use segment::{Segment, Selection};
@@ -118,8 +118,11 @@ impl Store {
         Some(disk.path(&file.to_string()))
     }
 
-    pub fn backup<W: Write>(&self, out: W) -> Backup<'_, W> {
-        Backup::new(&*self.writer.disk, out)
+    /// Commits a record that another store accepted, and blocks until it is searchable.
+    pub fn replay(&self, record: &Record) -> Result<Vec<Outcome>> {
+        self.writer.wait_for_room()?;
+        record.check_follows(self.snapshot().sequence)?;
+        self.writer.commit(&record.ops).into_iter().collect()
     }
 
     /// Blocks until the queued writes are committed and sealed. Later writes fail.

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{Attributes, Id, Item, Name, Width};
+use super::disk::damaged;
+use crate::domain::{Attributes, Id, Item, Name, Result, Width};
 
 /// The sequence number of a collection's creation. Unlike a name, it is never used again.
 pub type CollectionId = u64;
@@ -59,7 +60,7 @@ pub enum Op {
 
 impl Op {
     /// What it costs to hold this in memory and to replay it, counted in bytes.
-    pub(super) fn weight(&self) -> usize {
+    pub fn weight(&self) -> usize {
         let of_item = |item: &Item| {
             let contents =
                 item.code.as_bytes().len() + item.attributes.size() + item.thumbnail.len();
@@ -85,7 +86,32 @@ impl Op {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// Ops that were committed together: a frame of a log file, or an object of a bucket's log.
+#[derive(Deserialize)]
+pub struct Record {
+    /// The sequence number before the first op's.
+    pub follows: u64,
+    pub ops: Vec<Op>,
+}
+
+impl Record {
+    pub fn encode(follows: u64, ops: &[&Op]) -> Vec<u8> {
+        postcard::to_stdvec(&(follows, ops)).expect("ops are plain data")
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        postcard::from_bytes(bytes).map_err(damaged)
+    }
+
+    pub(super) fn check_follows(&self, sequence: u64) -> Result<()> {
+        if self.follows == sequence {
+            return Ok(());
+        }
+        Err(damaged(format!("the writes before it, from number {}, are missing", sequence + 1)))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outcome {
     pub sequence: u64,
     /// The items that a deletion removed.

@@ -7,7 +7,7 @@ use super::format::{FileName, HEADER};
 use super::keeper::Keeper;
 use super::log::{self, Log};
 use super::manifest::Manifest;
-use super::op::Op;
+use super::op::{Op, Record};
 use super::policy::Tuning;
 use super::snapshot::Snapshot;
 use super::writer::Writer;
@@ -37,7 +37,7 @@ pub(super) fn open(disk: Arc<dyn Disk>, tuning: Tuning) -> Result<(Arc<Writer>, 
     let unused = |name: &FileName| disk.map(&name.to_string()).is_ok_and(|log| log.len() == HEADER);
     if files.iter().all(|name| *name == FileName::Log(1) && unused(name)) {
         Log::create(&*disk, 1)?;
-        let manifest = Manifest::new(&Snapshot::default(), 1, |_, _| Ok(None))?;
+        let manifest = Manifest::new(&Snapshot::default(), 1, |_| Ok(Vec::new()))?;
         disk.put(&FileName::Manifest.to_string(), |out| manifest.write(out))?;
     }
     Recovered::read(&*disk)?.resume(disk, tuning)
@@ -62,16 +62,11 @@ impl Recovered {
 
         let (mut latest, mut logs, mut backlog) = (checkpoint.clone(), Vec::new(), 0);
         let mut apply = |payload: &[u8]| {
-            let (follows, ops): (u64, Vec<Op>) = postcard::from_bytes(payload).map_err(damaged)?;
-            if follows != latest.sequence {
-                let missing = latest.sequence + 1;
-                return Err(damaged(format!(
-                    "the writes before it, from number {missing}, are missing"
-                )));
-            }
-            backlog += ops.iter().map(Op::weight).sum::<usize>();
+            let record = Record::decode(payload)?;
+            record.check_follows(latest.sequence)?;
+            backlog += record.ops.iter().map(Op::weight).sum::<usize>();
             latest
-                .apply(&ops)
+                .apply(&record.ops)
                 .into_iter()
                 .try_for_each(|outcome| outcome.map(drop).map_err(damaged))
         };

@@ -7,11 +7,13 @@ use std::sync::Arc;
 
 use super::collection::Collection;
 use super::op::{CollectionId, Op, Outcome};
-use crate::domain::{Error, ErrorKind, Filter, Name, Result};
+use crate::domain::{Error, ErrorKind, Filter, Name, Result, Shard};
 
 #[derive(Clone, Default)]
 pub struct Snapshot {
     pub sequence: u64,
+    /// The items that it keeps. All else is the same on every shard, the sequence numbers included.
+    pub shard: Shard,
     pub(super) collections: BTreeMap<CollectionId, Arc<Collection>>,
     /// The collections' own names and their aliases.
     pub(super) names: Arc<BTreeMap<Name, CollectionId>>,
@@ -40,6 +42,31 @@ impl Snapshot {
         names.map(|(name, _)| name)
     }
 
+    pub fn collection_by_id(&self, id: CollectionId) -> Result<&Arc<Collection>> {
+        self.collections.get(&id).ok_or_else(just_deleted)
+    }
+
+    /// The same collections and aliases, with no items.
+    pub fn emptied(&self) -> Self {
+        let empty = |collection: &Arc<Collection>| {
+            let empty =
+                Collection { parts: Vec::new(), settled: 0, ..Collection::clone(collection) };
+            (collection.id, Arc::new(empty))
+        };
+        let collections = self.collections().map(empty).collect();
+        Self {
+            sequence: self.sequence,
+            shard: Shard::EMPTY,
+            collections,
+            names: self.names.clone(),
+        }
+    }
+
+    /// Which ops would be accepted next, and with what sequence numbers. No item has a say in that.
+    pub fn rehearse(&self, ops: &[Op]) -> Vec<Result<Outcome>> {
+        self.emptied().apply(ops)
+    }
+
     /// Applies ops in order. One that fails changes nothing and takes no sequence number.
     pub(super) fn apply(&mut self, ops: &[Op]) -> Vec<Result<Outcome>> {
         // Neighbouring puts share one new segment.
@@ -60,7 +87,7 @@ impl Snapshot {
     }
 
     fn apply_run(&mut self, run: &[Op]) -> Result<Outcome> {
-        let mut outcome = Outcome::default();
+        let (mut outcome, shard) = (Outcome::default(), self.shard);
         match &run[0] {
             Op::Create { name, width, model, thumbnails } => {
                 self.check_free(name)?;
@@ -89,10 +116,14 @@ impl Snapshot {
                     Op::Put { items, .. } => items.as_slice(),
                     _ => &[],
                 });
-                self.edit(*collection)?.put(items.collect());
+                let collection = self.edit(*collection)?;
+                collection.learn(items.clone().map(|item| &item.attributes));
+                collection.put(items.filter(|item| shard.holds(item.id.as_str())).collect());
             }
             Op::SetAttributes { collection, updates } => {
-                outcome = self.edit(*collection)?.set_attributes(updates);
+                let collection = self.edit(*collection)?;
+                collection.learn(updates.iter().map(|(_, attributes)| attributes));
+                outcome = collection.set_attributes(updates, shard);
             }
             Op::Delete { collection, ids } => {
                 outcome.deleted = self.edit(*collection)?.delete(ids.iter());
@@ -107,8 +138,7 @@ impl Snapshot {
     }
 
     pub(super) fn edit(&mut self, id: CollectionId) -> Result<&mut Collection> {
-        let collection = self.collections.get_mut(&id).map(Arc::make_mut);
-        collection.ok_or_else(|| Error::not_found("the collection has just been deleted"))
+        self.collections.get_mut(&id).map(Arc::make_mut).ok_or_else(just_deleted)
     }
 
     fn drop_collection(&mut self, name: &Name) -> Result<()> {
@@ -170,4 +200,8 @@ impl Snapshot {
             Ok(())
         }
     }
+}
+
+fn just_deleted() -> Error {
+    Error::not_found("the collection has just been deleted")
 }

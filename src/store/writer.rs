@@ -9,7 +9,7 @@ use parking_lot::{Condvar, Mutex};
 use super::collection::Part;
 use super::disk::Disk;
 use super::log::Log;
-use super::op::{CollectionId, Op, Outcome};
+use super::op::{CollectionId, Op, Outcome, Record};
 use super::policy::{IDLE, Tuning};
 use super::snapshot::Snapshot;
 use crate::domain::{Error, Result};
@@ -64,7 +64,7 @@ impl Writer {
             return outcomes;
         }
 
-        let payload = postcard::to_stdvec(&(follows, &accepted)).expect("ops are plain data");
+        let payload = Record::encode(follows, &accepted);
         if let Err(error) = Stage::Sync.time_batch(accepted.len(), || state.log.append(&payload)) {
             return vec![Err(error.context("the write was not stored")); ops.len()];
         }

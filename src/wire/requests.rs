@@ -47,6 +47,7 @@ impl From<v1::SearchRequest> for SearchRequest {
             page_token: request.page_token,
             min_sequence: request.min_sequence,
             fingerprint: request.fingerprint,
+            allow_partial: request.allow_partial,
         }
     }
 }

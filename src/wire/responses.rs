@@ -1,6 +1,7 @@
 //! The engine's answers as response messages.
 
 use super::{attributes, v1};
+use crate::cluster::messages::LoadedModel;
 use crate::domain::{Item, Result};
 use crate::encoder::Encoded;
 use crate::engine::{
@@ -8,7 +9,6 @@ use crate::engine::{
     Updated,
 };
 use crate::index::Kinship;
-use crate::model::Card;
 use crate::picture::Thumbnail;
 
 fn all<T, U: From<T>>(values: Vec<T>) -> Vec<U> {
@@ -73,8 +73,8 @@ impl From<Failure> for v1::ItemError {
 }
 
 impl From<Hits> for v1::SearchResponse {
-    fn from(Hits { hits, next_page_token, flat }: Hits) -> Self {
-        Self { hits: all(hits), next_page_token, error: None, flat }
+    fn from(Hits { hits, next_page_token, flat, missing_shards }: Hits) -> Self {
+        Self { hits: all(hits), next_page_token, error: None, flat, missing_shards }
     }
 }
 
@@ -116,13 +116,13 @@ impl From<Page<Item>> for v1::ListResponse {
 }
 
 impl From<Description> for v1::Collection {
-    fn from(Description { collection, aliases }: Description) -> Self {
+    fn from(Description { collection, aliases, count }: Description) -> Self {
         let model = collection.model.clone().map(|model| (model.name, model.fingerprint));
         let (model, fingerprint) = model.unwrap_or_default();
         Self {
             name: collection.name.as_str().to_owned(),
             bits: collection.width.bits() as u32,
-            count: collection.count(),
+            count,
             model,
             fingerprint,
             aliases: aliases.iter().map(|alias| alias.as_str().to_owned()).collect(),
@@ -138,12 +138,8 @@ impl From<Page<Description>> for v1::ListCollectionsResponse {
     }
 }
 
-impl From<&Card> for v1::Model {
-    fn from(card: &Card) -> Self {
-        Self {
-            name: card.name.clone(),
-            bits: card.bits.bits() as u32,
-            fingerprint: card.fingerprint.clone(),
-        }
+impl From<LoadedModel> for v1::Model {
+    fn from(LoadedModel { name, bits, fingerprint }: LoadedModel) -> Self {
+        Self { name, bits, fingerprint }
     }
 }

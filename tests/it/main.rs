@@ -1,6 +1,7 @@
 //! Every integration test, in one binary so that it is linked once.
 
 mod api;
+mod cluster;
 mod commands;
 mod encoder;
 mod model_commands;

@@ -37,7 +37,7 @@ pub async fn write(
             thumbnails: true,
             min_sequence: 0,
         };
-        let found = client.image_search().get(request).await?.into_inner().items;
+        let found = client.get(request).await?;
         items.extend(found.into_iter().map(|item| (item.id.clone(), item)));
     }
 

@@ -54,7 +54,7 @@ pub fn decode(file: &[u8], job: &Job) -> Result<Picture> {
     let down = fit(view.down, jpeg.size.1, size.1);
     let profile = jpeg.icc().map(Profile::Icc);
     let raster = Raster { size, layout: Layout::opaque(model), samples: &samples, profile };
-    job.finish_view(&raster, &View { across, down, ..view }, orientation)
+    job.finish_view(&raster, jpeg.size, &View { across, down, ..view }, orientation)
 }
 
 /// The size in the header of a JPEG stream.

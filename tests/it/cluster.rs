@@ -1,0 +1,121 @@
+//! A cluster on a folder, as a single node's twin. `tests/cluster` has the faults, on a real S3 server.
+
+use std::net::TcpListener;
+
+use futures::TryStreamExt;
+use lookalike::client::Client;
+use lookalike::wire::v1::*;
+use rand::{Rng, SeedableRng};
+use serde_json::json;
+use tonic::Code;
+
+use crate::api::duplicates::groups;
+use crate::support::process::{Home, Server};
+use crate::support::requests::*;
+
+/// A node for each of `options`, all in touch.
+async fn start(home: &Home, set: &str, options: &[&str]) -> Vec<(Server, Client)> {
+    let free = Vec::from_iter(options.iter().map(|_| TcpListener::bind("127.0.0.1:0").unwrap()));
+    let addresses =
+        Vec::from_iter(free.into_iter().map(|port| port.local_addr().unwrap().to_string()));
+    let common = format!(
+        "--store 'file://{}' --peers {}",
+        home.path("bucket").display(),
+        addresses.join(",")
+    );
+    let mut nodes = Vec::new();
+    for (number, (address, options)) in addresses.iter().zip(options).enumerate() {
+        let mut server = Server::start(home.command(&format!(
+            "serve --listen {address} --data {set}-{number} {common} {options}"
+        )));
+        server.wait_for("ready");
+        let client = Client::connect(address).await.unwrap();
+        nodes.push((server, client));
+    }
+    nodes
+}
+
+/// All that a client can see, as of a sequence number.
+async fn view(client: &Client, min_sequence: u64) -> impl PartialEq + std::fmt::Debug + use<> {
+    let listing = ListRequest { page_size: 70, min_sequence, ..Default::default() };
+    let pages: Vec<_> = client.list_pages(listing).try_collect().await.unwrap();
+    let mut searches = Vec::new();
+    for filter in ["", "n < 2"] {
+        let request = SearchRequest { k: 40, filter: filter.into(), min_sequence, ..near(0b1011) };
+        searches.push(client.search_pages(request).try_collect::<Vec<_>>().await.unwrap());
+    }
+    (pages, searches, client.collection("").await.unwrap(), groups(client, Some(1), "n > 1").await)
+}
+
+#[tokio::test]
+async fn any_node_of_any_shard_count_answers_as_a_single_node_does() {
+    let home = Home::new();
+    let (_server, single) = home.serve("--model none").await;
+    let mut nodes =
+        start(&home, "two", &["--model none --shard 0/2", "--model none --shard 1/2"]).await;
+    create(&single, "").await.unwrap();
+    create(&nodes[0].1, "").await.unwrap();
+
+    let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(9);
+    for round in 0..12 {
+        let item = |_| {
+            with(
+                coded(rng.random_range(0..400), rng.random_range(0..256)),
+                json!({"n": rng.random_range(0..5)}),
+            )
+        };
+        let (items, gone) = (Vec::from_iter((0..60).map(item)), round.to_string());
+        let mut deleted = Vec::new();
+        for client in [&single, &nodes[round % 2].1] {
+            insert(client, "", items.clone()).await;
+            deleted.push((
+                delete(client, &[&gone, "7"], "").await.unwrap(),
+                delete(client, &[], "n = 4").await.unwrap(),
+            ));
+        }
+        assert_eq!(deleted[0], deleted[1]);
+    }
+    let (sequence, expected) = (37, view(&single, 37).await);
+    assert_eq!(view(&nodes[0].1, sequence).await, expected);
+
+    let three =
+        ["--model none --shard 0/3", "--model none --shard 1/3", "--model none --shard 2/3"];
+    assert_eq!(view(&start(&home, "three", &three).await[1].1, sequence).await, expected);
+    home.ok(&format!("backup all.tar --server {}", nodes[1].0.url));
+    home.ok("restore all.tar --data restored");
+    assert_eq!(view(&home.serve("--model none --data restored").await.1, sequence).await, expected);
+
+    nodes.pop();
+    refused(search(&nodes[0].1, near(0)).await, Code::Unavailable, "shard 1 of 2 is missing");
+    let partial =
+        search(&nodes[0].1, SearchRequest { allow_partial: true, ..near(0) }).await.unwrap();
+    assert_eq!((partial.hits.len(), partial.missing_shards), (10, vec![1]));
+}
+
+#[tokio::test]
+async fn a_restored_backup_is_served_with_pictures_encoded_by_another_node() {
+    let home = Home::with_model();
+    (0..6).for_each(|seed| home.write(format!("photos/{seed}.jpg"), photo(seed)));
+    home.ok("add photos --model tiny.onnx");
+    let expected = home.json("search photos/3.jpg --rerank");
+    home.ok("backup single.tar");
+    let restore = format!("restore single.tar --store 'file://{}'", home.path("bucket").display());
+    home.ok(&restore);
+    home.fails(&restore, "used by a cluster already");
+
+    let nodes = start(
+        &home,
+        "node",
+        &["--shard none/2", "--model none --shard 0/2", "--model none --shard 1/2"],
+    )
+    .await;
+    for (server, _) in &nodes {
+        assert_eq!(
+            home.json(&format!("search photos/3.jpg --rerank --server {}", server.url)),
+            expected
+        );
+    }
+    home.write("again.jpg", photo(2));
+    let added = home.json(&format!("add again.jpg --skip-copies --server {}", nodes[1].0.url));
+    assert_eq!(added[0]["copy_of"], json!(home.path("photos/2.jpg")));
+}
