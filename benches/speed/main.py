@@ -16,7 +16,13 @@ from timing import Row
 
 SEARCHES = {
     suite.__name__: suite
-    for suite in (searching.random, searching.clustered, searching.shapes, searching.filters)
+    for suite in (
+        searching.random,
+        searching.clustered,
+        searching.shapes,
+        searching.filters,
+        searching.duplicates,
+    )
 }
 SUITES = [*SEARCHES, "real", "encode", "operations"]
 RESULTS = ROOT / "target/speed/results"

@@ -14,7 +14,7 @@ import numpy as np
 import psycopg
 import usearch.index
 from ours import ID_LENGTH, Codes, ids
-from timing import Contender, fastest
+from timing import Contender, fastest, timed
 
 THREADS = len(os.sched_getaffinity(0))
 
@@ -58,6 +58,11 @@ class Faiss:
 
     def within(self, inputs: Inputs, radius: int) -> Contender:
         return _within("Faiss", self.flat, inputs, radius)
+
+    def time_range_search(self, queries: Codes, radius: int) -> float:
+        """The best of two runs on all threads, in seconds."""
+        faiss.omp_set_num_threads(THREADS)
+        return min(timed(lambda: self.flat.range_search(queries, radius + 1)) for _ in range(2))
 
     def multi_hash(self, inputs: Inputs, radius: int) -> Contender:
         """With these tables and flips no match can be missed, by the pigeonhole principle."""

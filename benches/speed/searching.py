@@ -206,3 +206,29 @@ def filters(server: Server, items: int) -> Iterator[Row]:
                 agree=False,
             )
         server.drop(NAME)
+
+
+def duplicates(server: Server, items: int) -> Iterator[Row]:
+    """The self-join. Faiss searches for a sample of the codes, and its time is scaled up to all."""
+    count, sample, radius = items // 10, 2000, 40
+    codes = random_codes(count, 256)
+    codes[count // 2 :: 100] = around(codes[: count // 2], len(codes[count // 2 :: 100]), 0.04)
+    crowded = codes.copy()
+    crowded[::10] = crowded[0]
+    for label, pool in [("", codes), (f", {short(count // 10)} of them equal", crowded)]:
+        server.fill(NAME, 256, pool)
+        time.sleep(7)
+        request = messages.FindDuplicatesRequest(collection=NAME, max_distance=radius)
+        heap, members, started = [server.status("RssAnon")], 0, time.perf_counter()
+        for response in server.api.FindDuplicates(request):
+            members += sum(len(group.ids) - 1 for group in response.groups)
+            heap.append(server.status("RssAnon"))
+        row = Row(f"Self-join, radius {radius}, {short(count)} x 256 bits{label}")
+        row.add("Lookalike", [time.perf_counter() - started])
+        print(f"{members:,} duplicates; heap {heap[0] / 1e6:.0f} MB, then {max(heap) / 1e6:.0f} MB")
+        if pool is codes:
+            assert members == len(codes[count // 2 :: 100])
+            seconds = peers.Faiss(pool).time_range_search(pool[:sample], radius)
+            row.add("Faiss, scaled up", [seconds * count / sample])
+        yield row
+        server.drop(NAME)
