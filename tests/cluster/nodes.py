@@ -1,0 +1,165 @@
+"""Servers as processes, each with a stock gRPC client, and the sets of them that share a bucket."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import uuid
+from contextlib import ExitStack, closing
+
+from faults import Proxy
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from ports import Port
+from processes import ROOT, run, wait_for
+from s3 import BUCKET, PASSWORD, REGION, USER
+
+import grpc
+
+BINARY = os.environ.get("LOOKALIKE_BINARY", str(ROOT / "target/release/lookalike"))
+DEADLINE_SECONDS = 60
+
+sys.path.append(str(ROOT / "proto"))
+messages, services = grpc.protos_and_services("lookalike/v1/lookalike.proto")
+
+
+def environment(endpoint):
+    """Nothing is inherited, so no real account or endpoint can be."""
+    return {
+        "AWS_ENDPOINT_URL": f"http://{endpoint}",
+        "AWS_ACCESS_KEY_ID": USER,
+        "AWS_SECRET_ACCESS_KEY": PASSWORD,
+        "AWS_REGION": REGION,
+        "ORT_DISABLE_TELEMETRY": "1",
+    }
+
+
+class Client:
+    def __init__(self, address, key=None, credentials=None):
+        options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
+        options += [(f"grpc.{which}_reconnect_backoff_ms", 100) for which in ("initial", "max")]
+        if credentials:
+            self.channel = grpc.secure_channel(address, credentials, options)
+        else:
+            self.channel = grpc.insecure_channel(address, options)
+        self.metadata = [("authorization", f"Bearer {key}")] if key else []
+        stubs = services.ImageSearchStub(self.channel), services.CollectionsStub(self.channel)
+        self.methods = vars(stubs[0]) | vars(stubs[1])
+
+    def call(self, method, timeout=DEADLINE_SECONDS, **fields):
+        request = getattr(messages, f"{method}Request")(**fields)
+        options = {"timeout": timeout, "metadata": self.metadata}
+        if method == "Insert":
+            (response,) = self.methods[method](iter([request]), **options)
+            return response
+        return self.methods[method](request, **options)
+
+    def is_ready(self):
+        try:
+            check = health_pb2_grpc.HealthStub(self.channel).Check
+            answer = check(health_pb2.HealthCheckRequest(), timeout=DEADLINE_SECONDS)
+        except grpc.RpcError:
+            return False
+        return answer.status == health_pb2.HealthCheckResponse.SERVING
+
+
+class Node(Client):
+    def __init__(self, folder, endpoint, options):
+        self.port = Port()
+        self.address = self.port.address
+        self.data, self.log = folder / f"data-{self.port.number}", folder / f"{self.address}.log"
+        self.options, self.environment = list(options), environment(endpoint)
+        self.process = self.proxy = None
+        self.connect()
+
+    def connect(self, key=None, credentials=None):
+        super().__init__(self.address, key, credentials)
+
+    def launch(self):
+        command = [BINARY, "serve", f"--data={self.data}", f"--listen={self.address}"]
+        command += ["--http=off", "--model=none", *self.options]
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(command, env=self.environment, stderr=log)
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def wipe(self):
+        self.kill()
+        shutil.rmtree(self.data)
+
+    def pause(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def resume(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def close(self):
+        self.channel.close()
+        self.kill()
+        self.port.close()
+
+
+def start(*nodes):
+    for node in nodes:
+        node.launch()
+    for node in nodes:
+        wait_for(node.is_ready, node.process)
+    return list(nodes)
+
+
+def introduce(nodes):
+    for node in nodes:
+        node.options.append("--peers=" + ",".join(peer.address for peer in nodes))
+    return nodes
+
+
+class Site(ExitStack):
+    """An unused prefix of the bucket, and the servers that end with it."""
+
+    def __init__(self, s3, folder, proxied=True):
+        super().__init__()
+        self.s3, self.folder, self.proxied = s3, folder, proxied
+        self.prefix = uuid.uuid4().hex
+        self.url = f"s3://{BUCKET}/{self.prefix}"
+        self.nodes = []
+
+    def single(self, *options):
+        """A server that is in no cluster. Like `node` and `plan`, it starts nothing."""
+        node = self.enter_context(closing(Node(self.folder, self.s3.address, options)))
+        self.nodes.append(node)
+        return node
+
+    def node(self, shard="0/1", checkpoint_interval=1):
+        node = self.single(f"--store={self.url}", f"--shard={shard}")
+        node.options.append(f"--checkpoint-interval={checkpoint_interval}")
+        if self.proxied:
+            node.proxy = self.enter_context(closing(Proxy(self.s3.address)))
+            node.environment = environment(node.proxy.address)
+        return node
+
+    def plan(self, shards, replicas=1, **options):
+        """Peers, in an order that makes node I a replica of shard I modulo `shards`."""
+        places = range(shards * replicas)
+        return introduce([self.node(f"{place % shards}/{shards}", **options) for place in places])
+
+    def command(self, *arguments):
+        return run(BINARY, *arguments, env=environment(self.s3.address))
+
+    def objects(self, folder):
+        return self.s3.sizes(f"{self.prefix}/{folder}/")
+
+    def checkpointed(self, shards):
+        """The sequence number that every shard has a checkpoint of."""
+        names = self.objects("checkpoints")
+        return min(
+            max((int(name[:20]) for name in names if f"-{shard}-of-{shards}." in name), default=0)
+            for shard in range(shards)
+        )
+
+    def is_reclaimed(self, sequence):
+        """Whether the log is all stubs up to a write. A stub is a header, an id and a checksum."""
+        sizes = [size for name, size in self.objects("log").items() if int(name) <= sequence]
+        return max(sizes) == 64 + 16 + 4
