@@ -107,9 +107,8 @@ def restore(site: Site, nodes: list[Node], sequence: int, items: int) -> None:
     row("From the log alone", wiped())
     for node in nodes:
         node.kill()
-        node.options[node.options.index(f"--checkpoint-interval={NEVER_SECONDS}")] = (
-            "--checkpoint-interval=1"
-        )
+        node.options.remove(f"--checkpoint-interval={NEVER_SECONDS}")
+        node.options.append("--checkpoint-interval=1")
     start(*nodes)
     wait_for(lambda: site.checkpointed(SHARDS) >= sequence)
     row("From a checkpoint", wiped())
@@ -145,7 +144,7 @@ def main() -> None:
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scratch, minio(folder := Path(scratch)) as s3:
-        with Site(s3, folder, proxied=False) as site:
+        with Site(s3, folder) as site:
             planned = site.plan(SHARDS, checkpoint_interval=NEVER_SECONDS)
             single, *nodes = start(site.single(), *planned)
             sizes = {"few": FEW, "many": options.items}
@@ -168,11 +167,11 @@ def main() -> None:
         with Site(s3, folder) as site:
             inserts("Single node", start(site.single())[0], options.items)
         for milliseconds in 0, 100:
-            with Site(s3, folder, proxied=milliseconds > 0) as site:
-                nodes = start(*site.plan(SHARDS, checkpoint_interval=NEVER_SECONDS))
-                for node in nodes:
-                    if node.proxy:
-                        node.proxy.latency = milliseconds / 1000
+            with Site(s3, folder) as site:
+                slowed = milliseconds > 0
+                nodes = start(*site.plan(SHARDS, checkpoint_interval=NEVER_SECONDS, proxied=slowed))
+                for node in nodes if slowed else []:
+                    node.proxy.latency = milliseconds / 1000
                 inserts(f"{SHARDS} shards, bucket +{milliseconds} ms", nodes[0], options.items)
 
 

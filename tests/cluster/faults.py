@@ -51,7 +51,6 @@ class Proxy(Listener):
         self.outage = None
         self.mended = threading.Event()
         self.traps = []
-        self.asked = []
         super().__init__(Exchange)
 
     def cut(self, outage="reset"):
@@ -85,7 +84,6 @@ class Exchange(BaseHTTPRequestHandler):
     def exchange(self):
         proxy, length = self.server, int(self.headers.get("content-length", 0))
         body, answer = self.rfile.read(length), None
-        proxy.asked.append((self.command, self.path))
         time.sleep(proxy.latency)
         if proxy.outage == "silence":
             proxy.mended.wait()
@@ -107,6 +105,9 @@ class Exchange(BaseHTTPRequestHandler):
         self.bucket.request(self.command, self.path, body, dict(headers))
         response = self.bucket.getresponse()
         content, framing = response.read(), ("content-length", "transfer-encoding", "connection")
+        # MinIO hangs up, unannounced, after it refuses a PUT.
+        if self.command == "PUT" and response.status >= 400:
+            self.bucket.close()
         lines = [f"HTTP/1.1 {response.status} {response.reason}", f"content-length: {len(content)}"]
         lines += [f"{k}: {v}" for k, v in response.getheaders() if k.lower() not in framing]
         return "\r\n".join([*lines, "", ""]).encode() + content

@@ -6,11 +6,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import grpc
 import pytest
 from nodes import messages
 from processes import wait_for
-
-import grpc
 
 QUERY = bytes(8)
 

@@ -7,15 +7,16 @@ import subprocess
 import sys
 import uuid
 from contextlib import ExitStack, closing
+from pathlib import Path
 
+import grpc
 from faults import Proxy
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from ports import Port
-from processes import ROOT, run, wait_for
+from processes import run, wait_for
 from s3 import BUCKET, PASSWORD, REGION, USER
 
-import grpc
-
+ROOT = Path(__file__).resolve().parents[2]
 BINARY = os.environ.get("LOOKALIKE_BINARY", str(ROOT / "target/release/lookalike"))
 DEADLINE_SECONDS = 60
 
@@ -86,6 +87,13 @@ class Node(Client):
             self.process.kill()
             self.process.wait()
 
+    def stop(self):
+        # An idle channel takes seconds to notice that the server is draining.
+        self.channel.close()
+        self.process.terminate()
+        assert self.process.wait() == 0
+        self.connect()
+
     def wipe(self):
         self.kill()
         shutil.rmtree(self.data)
@@ -119,9 +127,9 @@ def introduce(nodes):
 class Site(ExitStack):
     """An unused prefix of the bucket, and the servers that end with it."""
 
-    def __init__(self, s3, folder, proxied=True):
+    def __init__(self, s3, folder):
         super().__init__()
-        self.s3, self.folder, self.proxied = s3, folder, proxied
+        self.s3, self.folder = s3, folder
         self.prefix = uuid.uuid4().hex
         self.url = f"s3://{BUCKET}/{self.prefix}"
         self.nodes = []
@@ -132,10 +140,10 @@ class Site(ExitStack):
         self.nodes.append(node)
         return node
 
-    def node(self, shard="0/1", checkpoint_interval=1):
+    def node(self, shard="0/1", checkpoint_interval=1, proxied=False):
         node = self.single(f"--store={self.url}", f"--shard={shard}")
         node.options.append(f"--checkpoint-interval={checkpoint_interval}")
-        if self.proxied:
+        if proxied:
             node.proxy = self.enter_context(closing(Proxy(self.s3.address)))
             node.environment = environment(node.proxy.address)
         return node

@@ -1,10 +1,9 @@
 """A cluster answers as a single node does."""
 
+import grpc
 from history import History
 from ledger import Ledger, item, refusal
 from nodes import introduce, start
-
-import grpc
 
 
 def test_three_shards_of_two_replicas_answer_as_a_single_node(site):
@@ -54,6 +53,23 @@ def test_min_sequence_shows_a_write_on_a_node_that_nobody_told(site):
         ledger.check(stranger)
         sequence = ledger.delete(writer, f"first-{number}").sequence
         assert not stranger.call("Get", ids=[f"first-{number}"], min_sequence=sequence).items
+
+
+def test_a_new_collection_is_known_at_once_on_a_node_that_nobody_told(site):
+    maker, stranger = start(site.node(), site.node())
+    for name in "abc":
+        maker.call("CreateCollection", name=name, bits=64)
+        assert stranger.call("Insert", collection=name, items=[item("one")]).stored == 1
+
+
+def test_a_write_follows_an_alias_that_another_node_has_just_moved(site):
+    mover, stranger = start(site.node(), site.node())
+    for name in "ab":
+        mover.call("CreateCollection", name=name, bits=64)
+    for id, name in zip("12345", "ababa"):
+        mover.call("SetAlias", alias="current", collection=name)
+        sequence = stranger.call("Insert", collection="current", items=[item(id)]).sequence
+        assert mover.call("Get", collection=name, ids=[id], min_sequence=sequence).items
 
 
 def test_a_min_sequence_past_the_log_is_refused(site):

@@ -3,18 +3,17 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 from ledger import Ledger, attempt, item, refusal, search
 from nodes import DEADLINE_SECONDS, start
 from processes import Failed, wait_for
 
-import grpc
-
 UNAVAILABLE = grpc.StatusCode.UNAVAILABLE
 
 
 def test_in_an_outage_searches_go_on_and_writes_fail_until_it_ends(site):
-    nodes = start(*site.plan(2, replicas=2))
+    nodes = start(*site.plan(2, replicas=2, proxied=True))
     ledger = Ledger(nodes[0])
     for node, outage in zip(nodes, ["reset", "silence", "silence", "reset"]):
         node.proxy.cut(outage)
@@ -39,7 +38,7 @@ def test_in_an_outage_searches_go_on_and_writes_fail_until_it_ends(site):
 
 
 def test_a_node_that_alone_is_cut_off_stops_showing_deleted_items(site):
-    writer, isolated = start(*site.plan(1, replicas=2))
+    writer, isolated = start(*site.plan(1, replicas=2, proxied=True))
     ledger = Ledger(writer)
     ledger.check(isolated)
     isolated.proxy.cut()
@@ -54,7 +53,7 @@ def test_a_node_that_alone_is_cut_off_stops_showing_deleted_items(site):
 
 @pytest.mark.parametrize("answer", ["lost", "late"])
 def test_a_write_that_landed_unanswered_is_acknowledged_and_applied_once(site, answer):
-    writer, other = start(site.node(), site.node())
+    writer, other = start(site.node(proxied=True), site.node())
     ledger = Ledger(writer)
     trap = writer.proxy.trap(lands_first=True, answered=answer == "late")
     with ThreadPoolExecutor(1) as pool:
@@ -73,7 +72,7 @@ def test_a_write_that_landed_unanswered_is_acknowledged_and_applied_once(site, a
 
 
 def test_a_write_that_lands_after_it_failed_displaces_no_other(site):
-    nodes = writer, _ = start(*site.plan(2))
+    nodes = writer, _ = start(*site.plan(2, proxied=True))
     ledger = Ledger(writer)
     trap = writer.proxy.trap(lands_first=False)
     reason = refusal(UNAVAILABLE, writer.call, "Insert", items=[item("late")])
@@ -86,7 +85,7 @@ def test_a_write_that_lands_after_it_failed_displaces_no_other(site):
 
 
 def test_a_store_without_atomic_create_is_refused(site):
-    node = site.node()
+    node = site.node(proxied=True)
     node.proxy.ignores_conditions = True
     node.launch()
     assert node.process.wait(DEADLINE_SECONDS) != 0

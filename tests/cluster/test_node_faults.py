@@ -3,13 +3,12 @@
 import time
 from contextlib import closing
 
+import grpc
 import pytest
 from faults import Relay
 from ledger import QUERY, Ledger, refusal, search
 from nodes import start
 from processes import wait_for
-
-import grpc
 
 UNAVAILABLE = grpc.StatusCode.UNAVAILABLE
 
@@ -35,7 +34,7 @@ def test_kills_and_wiped_disks_lose_no_write_and_stop_no_search(site):
 
 
 def test_a_wiped_node_is_ready_only_once_it_has_every_write(site):
-    (node,) = start(site.node(checkpoint_interval=600))
+    (node,) = start(site.node(checkpoint_interval=600, proxied=True))
     ledger = Ledger(node)
     for number in range(20):
         ledger.delete(node, f"first-{number}")
@@ -61,8 +60,7 @@ def test_a_damaged_cache_is_filled_again(site, damage):
     ledger = Ledger(node)
     for number, kind in enumerate(["*.segment", "*.log", "*.manifest"]):
         # An orderly stop seals a segment, and a kill leaves a log.
-        node.process.terminate()
-        assert node.process.wait() == 0
+        node.stop()
         start(node)
         ledger.delete(node, f"first-{number}")
         node.kill()

@@ -1,12 +1,11 @@
 """Traffic between nodes has the keys and the TLS of public traffic."""
 
+import grpc
 import pytest
 from certificates import issue
 from ledger import Ledger, refusal, search
 from nodes import DEADLINE_SECONDS, Client, start
 from processes import wait_for
-
-import grpc
 
 KEY, READ_KEY, WRONG_KEY = (f"{kind}-key-0123456789abcdef" for kind in ("write", "read", "wrong"))
 

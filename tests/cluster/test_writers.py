@@ -5,11 +5,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import grpc
 from ledger import Ledger, attempt, item, refusal, search
 from nodes import DEADLINE_SECONDS, messages, start
 from processes import wait_for
-
-import grpc
 
 
 @contextmanager
@@ -54,7 +53,7 @@ def test_racing_writers_agree_on_one_order(site):
 
 
 def test_a_busy_writer_starves_neither_another_writer_nor_a_starting_node(site):
-    busy, quiet = nodes = site.plan(1, replicas=2)
+    busy, quiet = nodes = site.plan(1, replicas=2, proxied=True)
     for node in nodes:
         node.proxy.latency = 0.1
     start(*nodes)
@@ -71,7 +70,7 @@ def test_a_busy_writer_starves_neither_another_writer_nor_a_starting_node(site):
 
 
 def test_writers_paused_until_the_log_is_reclaimed_lose_and_revive_nothing(site):
-    steady, unsent, unanswered, idle = nodes = start(*site.plan(1, replicas=4))
+    steady, unsent, unanswered, idle = nodes = start(*site.plan(1, replicas=4, proxied=True))
     ledger = Ledger(steady)
     traps = unsent.proxy.trap(lands_first=False), unanswered.proxy.trap(True, answered=False)
     with ThreadPoolExecutor(2) as pool:
@@ -105,7 +104,7 @@ def test_writers_paused_until_the_log_is_reclaimed_lose_and_revive_nothing(site)
 
 
 def test_a_write_whose_caller_gave_up_does_not_undo_a_later_deletion(site):
-    steady, stalled = nodes = start(*site.plan(1, replicas=2))
+    steady, stalled = nodes = start(*site.plan(1, replicas=2, proxied=True))
     ledger = Ledger(steady)
     trap = stalled.proxy.trap(lands_first=False)
     refusal(grpc.StatusCode.DEADLINE_EXCEEDED, ledger.put, stalled, "resent", timeout=2)
