@@ -54,13 +54,13 @@ class Namespace:
         self.kubectl("create", "secret", "generic", folder.name, f"--from-file={folder}")
         return folder
 
-    def install(self, **values: Any) -> Object:
-        """Installs or upgrades the chart on free ports, and returns the pod that it leads to."""
+    def install(self, pod: str = "lookalike-0", **values: Any) -> Object:
+        """Installs or upgrades the chart on free ports, and returns a pod that it leads to."""
         ports = dict(zip(["grpc", "http", "health"], free_ports(3)))
         values = {"image": {"repository": "lookalike"}, "ports": ports, **values}
         command = ["helm", "upgrade", "--install", "lookalike", str(CHART), "--values=-"]
         self.run(*command, stdin=json.dumps(values))
-        return wait_for(lambda: self.get("pod", "lookalike-0"))
+        return wait_for(lambda: self.get("pod", pod))
 
 
 @contextmanager

@@ -19,15 +19,16 @@ from processes import background, wait_for
 class Container:
     spec: Object
     process: subprocess.Popen
+    host: str
 
     def address(self, port_name: str) -> str:
         (port,) = [port for port in self.spec["ports"] if port["name"] == port_name]
-        return f"127.0.0.1:{port['containerPort']}"
+        return f"{self.host}:{port['containerPort']}"
 
     def passes(self, probe_name: str) -> bool:
         probe = self.spec[probe_name]
         request = HealthCheckRequest(service=probe["grpc"]["service"])
-        with grpc.insecure_channel(f"127.0.0.1:{probe['grpc']['port']}") as channel:
+        with grpc.insecure_channel(f"{self.host}:{probe['grpc']['port']}") as channel:
             try:
                 answer = HealthStub(channel).Check(request, timeout=probe["timeoutSeconds"])
             except grpc.RpcError:
@@ -36,7 +37,9 @@ class Container:
 
 
 @contextmanager
-def start(namespace: Namespace, pod: Object, root: Path) -> Iterator[Container]:
+def start(
+    namespace: Namespace, pod: Object, root: Path, host: str = "127.0.0.1"
+) -> Iterator[Container]:
     """Yields once the pod is ready. Its volumes are under `root`, and outlive it."""
     (spec,) = pod["spec"]["containers"]
     volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}
@@ -49,13 +52,13 @@ def start(namespace: Namespace, pod: Object, root: Path) -> Iterator[Container]:
                 (folder / item["path"]).write_text(entries[item["key"]])
 
     def rooted(text: str) -> str:
-        return re.sub("(^|=)/", rf"\1{root}/", text)
+        return re.sub("(^|=)/", rf"\1{root}/", text).replace("=0.0.0.0:", f"={host}:")
 
     env = image.environment() | {
         item["name"]: rooted(item["value"]) for item in spec.get("env", [])
     }
     with background([image.BINARY, *map(rooted, spec["args"])], env) as process:
-        container = Container(spec, process)
+        container = Container(spec, process, host)
         wait_for(lambda: container.passes("startupProbe"), process)
         wait_for(lambda: container.passes("readinessProbe"), process)
         assert container.passes("livenessProbe")

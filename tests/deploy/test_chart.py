@@ -1,6 +1,8 @@
 """The chart, installed on a real API server, and its pod, run with the real binary."""
 
 import json
+import re
+from contextlib import ExitStack
 from pathlib import Path
 
 import kubelet
@@ -77,6 +79,40 @@ def test_a_server_is_open_when_that_is_asked_for(namespace: Namespace, tmp_path:
         lookalike("collection", "list", f"--server={container.address('grpc')}")
 
 
+def test_shards_and_an_encoder_serve_each_other_over_mutual_tls(
+    namespace: Namespace, tmp_path: Path, picture: Path
+) -> None:
+    ours = namespace.add_certificate(tmp_path / "nodes")
+    cluster = {"store": f"file://{tmp_path}/bucket", "shards": 2, "encoders": {"count": 1}}
+    values = {"cluster": cluster, "tls": {"secret": "nodes", "clientCaSecret": "nodes"}}
+    namespace.install("lookalike-shard-1-1", **values)
+    hosts = {"shard-0": "127.0.0.2", "shard-1": "127.0.0.1", "encoder": "127.0.0.3"}
+    with ExitStack() as stack:
+        nodes = {}
+        for role, host in hosts.items():
+            pod = wait_for(lambda role=role: namespace.get("pod", f"lookalike-{role}-0"))
+            (spec,) = pod["spec"]["containers"]
+            assert ("--model=none" in spec["args"]) == (role != "encoder")
+            # In place of the cluster's DNS.
+            name, peers = (
+                rf"=lookalike-headless\.{namespace.name}\.svc(:\d+)",
+                r"\1,".join(hosts.values()),
+            )
+            spec["args"] = [re.sub(name, rf"={peers}\1", argument) for argument in spec["args"]]
+            assert not any("headless" in argument for argument in spec["args"])
+            nodes[role] = stack.enter_context(kubelet.start(namespace, pod, tmp_path / role, host))
+
+        server = [f"--server=https://{nodes['shard-1'].address('grpc')}", f"--tls-ca={ours}/ca.crt"]
+        server += [f"--tls-client-cert={ours}/tls.crt", f"--tls-client-key={ours}/tls.key"]
+        key = namespace.secret("lookalike-keys")["api-key"]
+        wait_for(lambda: lookalike("add", picture, *server, key=key))
+        assert json.loads(lookalike("search", picture, "--json", *server, key=key))["distance"] == 0
+
+    wait_for(lambda: namespace.get("pdb", "lookalike-shard-0")["status"]["expectedPods"] == 2)
+    with pytest.raises(Failed, match="keeps its number of shards"):
+        namespace.install(cluster=cluster | {"shards": 3})
+
+
 def test_an_upgrade_keeps_the_generated_keys(namespace: Namespace) -> None:
     namespace.install()
     keys = namespace.secret("lookalike-keys")
@@ -124,6 +160,7 @@ def test_the_namespace_would_refuse_a_pod_that_is_not_restricted(namespace: Name
         ("monitoring.alerts=true", "needs monitoring.serviceMonitor"),
         ("gpu.enabled=true,models={dinov2-small-fast}", "CPU only"),
         ("tls.secretName=a", "secretName"),
+        ("cluster.shards=2", "need cluster.store"),
         ("replicas=2", "replicas"),
     ],
 )

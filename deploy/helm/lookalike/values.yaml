@@ -26,6 +26,31 @@ tls:
   # A Secret with ca.crt. Clients must then show a certificate that it signed.
   clientCaSecret: ""
 
+# Without a store, the release is one pod whose volume holds the data.
+cluster:
+  # s3://BUCKET/PREFIX. The volumes are then a cache.
+  store: ""
+  # A Secret of AWS_* variables. With a role for the pods, set serviceAccountName instead.
+  credentialsSecret: ""
+  # An upgrade cannot change this: install a second release on the same store.
+  shards: 1
+  # Of each shard.
+  replicas: 2
+  # The headless Service and port of another release on the same store.
+  otherPeers: []
+  # With tls.secret, which must then hold ca.crt too: a name in the certificate.
+  # Default: SERVICE.NAMESPACE.svc.
+  tlsName: ""
+  # Pods that hold no items. If there are any, only they load the models and get the GPUs.
+  encoders:
+    count: 0
+    resources:
+      requests: { cpu: 4, memory: 4Gi }
+      limits: { cpu: 4, memory: 4Gi }
+    nodeSelector: {}
+    tolerations: []
+    affinity: {}
+
 gpu:
   enabled: false
   resource: nvidia.com/gpu
@@ -63,8 +88,8 @@ shutdown:
   drainSeconds: 55
 
 disruptionBudget:
-  # There is one pod. 1 lets a node drain move it, with a short outage. 0 makes the drain wait
-  # until you delete the pod yourself.
+  # For each shard, and for the encoders. With one pod, 1 lets a node drain move it, with a short
+  # outage, and 0 makes the drain wait until you delete the pod yourself.
   maxUnavailable: 1
 
 # An OpenTelemetry collector's gRPC address, such as http://collector:4317.
@@ -89,6 +114,7 @@ extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
 
+serviceAccountName: ""
 podAnnotations: {}
 podLabels: {}
 priorityClassName: ""

@@ -21,6 +21,22 @@ groups:
           summary: Lookalike has read damaged data since it started.
           description: Stop it, run `lookalike verify`, and restore a backup if that fails.
 
+      - alert: LookalikeShardMissing
+        expr: lookalike_missing_shards{job="lookalike"} > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: A node finds no replica of {{ $value }} shards, so its searches fail.
+          description: Look for pods that are not ready. Its log says why a peer does not answer.
+
+      - alert: LookalikeBucketUnreachable
+        expr: increase(lookalike_log_failures_total{job="lookalike"}[2m]) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: A node cannot reach the bucket, so its writes fail.
+          description: Its log has the bucket's answer. Look at the credentials first.
+
       - alert: LookalikeErrors
         expr: >-
           sum without (method, code) (rate(lookalike_requests_total{job="lookalike", code=~"INTERNAL|UNKNOWN"}[5m]))
@@ -35,7 +51,7 @@ groups:
         expr: increase(lookalike_upkeep_failures_total{job="lookalike"}[15m]) > 0
         labels: { severity: warning }
         annotations:
-          summary: Lookalike cannot seal or merge segments.
+          summary: Lookalike cannot seal, merge or checkpoint its segments.
           description: The log has the cause. Look at the disk's free space first.
 
       - alert: LookalikeOverloaded

@@ -31,3 +31,25 @@ namespace: {{ .Release.Namespace | quote }}
 labels:
   {{- include "lookalike.labels" . | nindent 2 }}
 {{- end -}}
+
+{{/* The groups of like pods: the single node, or each shard's replicas and then the encoders. */}}
+{{- define "lookalike.sets" -}}
+{{- $cluster := .Values.cluster }}
+{{- $name := include "lookalike.name" . }}
+{{- $shards := int $cluster.shards }}
+{{- $encoders := int $cluster.encoders.count }}
+{{- $sets := list }}
+{{- if not $cluster.store }}
+  {{- $sets = list (dict "name" $name "role" "single" "replicas" 1 "stores" true "encodes" true) }}
+{{- else }}
+  {{- $name = $name | trunc 41 | trimSuffix "-" }}
+  {{- range until $shards }}
+    {{- $role := printf "shard-%d" . }}
+    {{- $sets = append $sets (dict "name" (printf "%s-%s" $name $role) "role" $role "replicas" $cluster.replicas "shard" (printf "%d/%d" . $shards) "stores" true "encodes" (eq $encoders 0)) }}
+  {{- end }}
+  {{- if $encoders }}
+    {{- $sets = append $sets (dict "name" (printf "%s-encoder" $name) "role" "encoder" "replicas" $encoders "shard" (printf "none/%d" $shards) "stores" false "encodes" true) }}
+  {{- end }}
+{{- end }}
+{{- toJson $sets }}
+{{- end -}}

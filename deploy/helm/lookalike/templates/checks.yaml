@@ -23,3 +23,12 @@
 {{- if and .Values.gpu.enabled (has "dinov2-small-fast" .Values.models) }}
   {{- fail "dinov2-small-fast runs on the CPU only; take it out of models, or set gpu.enabled=false" }}
 {{- end }}
+{{- $cluster := .Values.cluster }}
+{{- if and (not $cluster.store) (or (gt (int $cluster.shards) 1) $cluster.encoders.count) }}
+  {{- fail "shards and encoders need cluster.store, the bucket that holds the data" }}
+{{- end }}
+{{- $running := lookup "v1" "Service" .Release.Namespace (include "lookalike.headless" .) }}
+{{- $wanted := ternary (toString $cluster.shards) "single" (ne $cluster.store "") }}
+{{- if ne $wanted (dig "metadata" "annotations" "lookalike/shards" $wanted $running) }}
+  {{- fail "a release keeps its number of shards; install a second one on the same bucket, as docs/cluster.md says" }}
+{{- end }}

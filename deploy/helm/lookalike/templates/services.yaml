@@ -14,13 +14,15 @@ spec:
       targetPort: grpc
       appProtocol: {{ if .Values.tls.secret }}tls{{ else }}kubernetes.io/h2c{{ end }}
 ---
-# Names the pod, ready or not. Metrics are here, so that a load balancer does not publish them.
+# Names the pods, ready or not. Metrics are here, so that a load balancer does not publish them.
 apiVersion: v1
 kind: Service
 metadata:
   name: {{ include "lookalike.headless" . }}
   {{- include "lookalike.metadata" . | nindent 2 }}
     app.kubernetes.io/component: headless
+  annotations:
+    lookalike/shards: {{ ternary (toString .Values.cluster.shards) "single" (ne .Values.cluster.store "") | quote }}
 spec:
   clusterIP: None
   publishNotReadyAddresses: true

@@ -1,33 +1,39 @@
 {{- $values := .Values }}
-{{- $gpu := $values.gpu }}
-{{- $tag := $values.image.tag | default (printf "%s%s" .Chart.AppVersion (ternary "-cuda" "" $gpu.enabled)) }}
-{{- $resources := deepCopy $values.resources }}
-{{- $tolerations := $values.tolerations }}
+{{- $cluster := $values.cluster }}
+{{- range $set := include "lookalike.sets" . | fromJsonArray }}
+{{- $gpu := ternary $values.gpu (dict "enabled" false) $set.encodes }}
+{{- $placement := ternary $values $cluster.encoders $set.stores }}
+{{- $selector := set (include "lookalike.selector" $ | fromYaml) "app.kubernetes.io/component" $set.role }}
+{{- $tag := $values.image.tag | default (printf "%s%s" $.Chart.AppVersion (ternary "-cuda" "" $gpu.enabled)) }}
+{{- $resources := deepCopy $placement.resources }}
+{{- $tolerations := $placement.tolerations }}
 {{- if $gpu.enabled }}
   {{- $resources = merge $resources (dict "limits" (dict $gpu.resource 1)) }}
   {{- $tolerations = append $tolerations (dict "key" $gpu.resource "operator" "Exists" "effect" "NoSchedule") }}
 {{- end }}
-{{- $secrets := dict "keys" (ternary (include "lookalike.keys" .) "" $values.auth.keys) "tls" $values.tls.secret "client-ca" $values.tls.clientCaSecret }}
+{{- $secrets := dict "keys" (ternary (include "lookalike.keys" $) "" $values.auth.keys) "tls" $values.tls.secret "client-ca" $values.tls.clientCaSecret }}
+---
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
-  name: {{ include "lookalike.name" . }}
-  {{- include "lookalike.metadata" . | nindent 2 }}
+  name: {{ $set.name }}
+  {{- include "lookalike.metadata" $ | nindent 2 }}
 spec:
-  # A store has one writer. A second pod would be a second, unrelated store behind the same Service.
-  replicas: 1
+  replicas: {{ $set.replicas }}
   # With the default policy, a pod that never became ready blocks the upgrade that would mend it.
   podManagementPolicy: Parallel
-  serviceName: {{ include "lookalike.headless" . }}
+  serviceName: {{ include "lookalike.headless" $ }}
   selector:
-    matchLabels:
-      {{- include "lookalike.selector" . | nindent 6 }}
+    matchLabels: {{ toJson $selector }}
   template:
     metadata:
       labels:
-        {{- merge (include "lookalike.labels" . | fromYaml) $values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "lookalike.labels" $ | fromYaml) $selector $values.podLabels | toYaml | nindent 8 }}
       annotations: {{ toJson $values.podAnnotations }}
     spec:
+      {{- with $values.serviceAccountName }}
+      serviceAccountName: {{ quote . }}
+      {{- end }}
       automountServiceAccountToken: false
       # Service links are variables named after Services, which could collide with LOOKALIKE_*.
       enableServiceLinks: false
@@ -35,9 +41,16 @@ spec:
       securityContext:
         {{- toYaml $values.podSecurityContext | nindent 8 }}
       imagePullSecrets: {{ toJson $values.image.pullSecrets }}
-      nodeSelector: {{ toJson $values.nodeSelector }}
+      nodeSelector: {{ toJson $placement.nodeSelector }}
       tolerations: {{ toJson $tolerations }}
-      affinity: {{ toJson $values.affinity }}
+      affinity: {{ toJson $placement.affinity }}
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector: { matchLabels: {{ toJson $selector }} }
+        {{- end }}
       {{- with $values.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}
@@ -57,7 +70,7 @@ spec:
             - --health-listen={{ $values.listenAddress }}:{{ $values.ports.health }}
             - --device={{ ternary "cuda" "cpu" $gpu.enabled }}
             - --shutdown-delay={{ $values.shutdown.delaySeconds }}
-            {{- range $values.models }}
+            {{- range ternary $values.models (list "none") $set.encodes }}
             - {{ printf "--model=%s" . | quote }}
             {{- end }}
             {{- if $values.auth.keys }}
@@ -74,6 +87,16 @@ spec:
             {{- if $values.tls.clientCaSecret }}
             - --tls-client-ca=/etc/lookalike/client-ca/ca.crt
             {{- end }}
+            {{- if $cluster.store }}
+            {{- $own := printf "%s.%s.svc:%d" (include "lookalike.headless" $) $.Release.Namespace (int $values.ports.grpc) }}
+            - {{ printf "--store=%s" $cluster.store | quote }}
+            - --shard={{ $set.shard }}
+            - {{ printf "--peers=%s" (prepend $cluster.otherPeers $own | join ",") | quote }}
+            {{- if $values.tls.secret }}
+            - --tls-ca=/etc/lookalike/tls/ca.crt
+            - --peer-tls-name={{ $cluster.tlsName | default (printf "%s.%s.svc" (include "lookalike.name" $) $.Release.Namespace) }}
+            {{- end }}
+            {{- end }}
             {{- with $values.otlpEndpoint }}
             - {{ printf "--otlp-endpoint=%s" . | quote }}
             {{- end }}
@@ -81,6 +104,9 @@ spec:
             - {{ quote . }}
             {{- end }}
           env: {{ toJson $values.extraEnv }}
+          {{- with $cluster.credentialsSecret }}
+          envFrom: [{ secretRef: { name: {{ quote . }} } }]
+          {{- end }}
           ports:
             {{- range $name, $port := $values.ports }}
             - { name: {{ $name }}, containerPort: {{ $port }} }
@@ -132,6 +158,9 @@ spec:
         {{- range $values.extraVolumes }}
         - {{ toJson . }}
         {{- end }}
+        {{- if not $set.stores }}
+        - { name: data, emptyDir: {} }
+        {{- else }}
   volumeClaimTemplates:
     - apiVersion: v1
       kind: PersistentVolumeClaim
@@ -145,3 +174,5 @@ spec:
         resources:
           requests:
             storage: {{ $values.persistence.size }}
+        {{- end }}
+{{- end }}
