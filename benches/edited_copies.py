@@ -14,10 +14,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import grpc  # type: ignore[import-untyped]
 from edits import EDITS, are_twins, jpeg
 from PIL import Image, ImageOps
-
-import grpc  # type: ignore[import-untyped]
 
 PROTOS = Path(__file__).resolve().parent.parent / "proto"
 PHOTOS_A_MESSAGE = 8

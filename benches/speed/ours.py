@@ -10,10 +10,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import grpc
 import numpy as np
 from numpy.typing import NDArray
-
-import grpc
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = os.environ.get("LOOKALIKE_BINARY", str(ROOT / "target/release/lookalike"))

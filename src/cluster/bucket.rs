@@ -190,15 +190,10 @@ impl Bucket {
         let subject = format!("{} in {}", name, self.shown);
         let range = move |start| {
             let (bucket, name) = (bucket.clone(), name.clone());
-            let get = async move {
+            super::spawned(async move {
                 let bytes = bucket.objects.get_range(&name, start..size.min(start + RANGE)).await;
                 bytes.map_err(|error| bucket.failure(error))
-            };
-            async {
-                tokio::spawn(get)
-                    .await
-                    .unwrap_or_else(|_| Err(Error::internal("the download failed")))
-            }
+            })
         };
         let ranges = stream::iter((0..size).step_by(RANGE as usize)).map(range).buffered(6).boxed();
         super::blocking(move || {

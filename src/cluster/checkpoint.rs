@@ -22,13 +22,16 @@ pub(super) struct Checkpoint {
     pub object: ObjectMeta,
 }
 
+/// Replicas may write the same checkpoint with different bytes, so no two writers share a name.
 pub(super) fn name(shard: Shard, sequence: u64) -> String {
-    format!("{FOLDER}/{sequence:020}-{}.tar", shard.to_string().replace('/', "-of-"))
+    let (shard, writer) =
+        (shard.to_string().replace('/', "-of-"), hex::encode(super::random::<4>()));
+    format!("{FOLDER}/{sequence:020}-{shard}.{writer}.tar")
 }
 
 impl Checkpoint {
     fn parse((name, object): (String, ObjectMeta)) -> Option<Self> {
-        let (sequence, shard) = name.strip_suffix(".tar")?.split_once('-')?;
+        let (sequence, shard) = name.strip_suffix(".tar")?.split('.').next()?.split_once('-')?;
         Some(Self {
             shard: shard.replace("-of-", "/").parse().ok()?,
             sequence: sequence.parse().ok()?,
@@ -95,7 +98,9 @@ impl Bucket {
         self.reclaim_log(horizon).await?;
         for old in all {
             let mut same_shard = settled.iter().filter(|other| other.shard == old.shard);
-            if old.sequence < horizon || same_shard.any(|other| other.sequence > old.sequence) {
+            if old.sequence < horizon
+                || same_shard.any(|other| other.object.location > old.object.location)
+            {
                 self.delete(old.object.location.as_ref()).await?;
             }
         }

@@ -11,7 +11,7 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::Bucket;
 use crate::domain::{Context, Error, Result};
-use crate::store::{Magic, Record};
+use crate::store::Magic;
 
 const FOLDER: &str = "log";
 
@@ -20,15 +20,20 @@ const RECLAIMED: &str = "reclaimed";
 
 /// Objects read or reclaimed at a time.
 const AHEAD: usize = 16;
+const AHEAD_BYTES: u64 = 48 << 20;
 
 /// Drawn at random, so that a writer whose answer was lost can tell its own batch.
 type BatchId = [u8; 16];
 
 pub(super) struct Entry {
     id: BatchId,
-    /// `None` for a stub.
-    pub record: Option<Record>,
-    pub bytes: usize,
+    /// An encoded `store::Record`. A stub's is empty.
+    pub record: Bytes,
+}
+
+pub(super) struct Listed {
+    pub follows: u64,
+    bytes: u64,
 }
 
 pub(super) enum Race {
@@ -47,31 +52,34 @@ fn encode(id: BatchId, record: &[u8]) -> Bytes {
     bytes.into()
 }
 
-fn decode(object: &[u8], with_record: bool) -> Result<Entry> {
-    let body = Magic::BATCH.unwrap(object, None)?;
+fn decode(object: Bytes) -> Result<Entry> {
+    let body = Magic::BATCH.unwrap(&object, None)?;
     let (&id, record) =
         body.split_first_chunk().ok_or_else(|| Error::corrupt("it is cut short"))?;
-    let record = (with_record && !record.is_empty()).then(|| Record::decode(record)).transpose()?;
-    Ok(Entry { id, record, bytes: object.len() })
+    Ok(Entry { id, record: object.slice_ref(record) })
 }
 
 impl Bucket {
     /// The batch that follows a sequence number, if there is one yet.
     pub(super) async fn batch_after(&self, sequence: u64) -> Result<Option<Entry>> {
-        self.batch(sequence + 1, true).await
+        let name = name(sequence + 1);
+        self.get(&name).await?.map(decode).transpose().context(|| format!("{name} in the bucket"))
     }
 
-    /// The later batches that a listing shows, read ahead, each with the number that it follows.
-    /// A listing can skip one that is being written.
-    pub(super) async fn batches_after(
+    /// Reads listed batches ahead of their use, each with the sequence number that it follows.
+    pub(super) fn read_ahead(
         &self,
-        sequence: u64,
-    ) -> Result<impl Stream<Item = Result<(u64, Option<Entry>)>>> {
-        let read = async |first: u64| Ok((first - 1, self.batch(first, true).await?));
-        Ok(stream::iter(self.firsts_after(sequence).await?).map(read).buffered(AHEAD))
+        listed: Vec<Listed>,
+    ) -> impl Stream<Item = Result<(u64, Option<Entry>)>> {
+        let largest = listed.iter().map(|batch| batch.bytes).fold(1, u64::max);
+        let read = |Listed { follows, .. }| {
+            let bucket = self.clone();
+            super::spawned(async move { Ok((follows, bucket.batch_after(follows).await?)) })
+        };
+        stream::iter(listed).map(read).buffered(((AHEAD_BYTES / largest) as usize).clamp(2, AHEAD))
     }
 
-    /// Tries to commit an encoded [`Record`] after `follows`.
+    /// Tries to commit an encoded record after `follows`.
     pub(super) async fn append(&self, follows: u64, record: &[u8]) -> Result<Race> {
         let id = super::random();
         let (name, object) = (name(follows + 1), encode(id, record));
@@ -82,7 +90,7 @@ impl Bucket {
                 return Ok(Race::Won);
             }
             // Whatever the answer was, the batch may be there.
-            match (self.batch(follows + 1, false).await, created) {
+            match (self.batch_after(follows).await, created) {
                 (Ok(Some(entry)), _) if entry.id == id => return Ok(Race::Won),
                 (Ok(Some(_)), _) => return Ok(Race::Lost),
                 (_, Err(error)) | (Err(error), _) => return Err(error),
@@ -101,25 +109,22 @@ impl Bucket {
         if done >= horizon {
             return Ok(());
         }
-        let firsts = self.firsts_after(done).await?.into_iter().filter(|&first| first <= horizon);
-        let stub = async |first| match self.batch(first, false).await? {
-            Some(entry) => self.put(&name(first), encode(entry.id, &[])).await,
-            None => Ok(()),
+        let listed =
+            self.listed_after(done).await?.into_iter().filter(|batch| batch.follows < horizon);
+        let stub = |(follows, entry): (u64, Option<Entry>)| async move {
+            let Some(entry) = entry else { return Ok(()) };
+            self.put(&name(follows + 1), encode(entry.id, &[])).await
         };
-        stream::iter(firsts).map(stub).buffer_unordered(AHEAD).try_collect::<()>().await?;
+        self.read_ahead(listed.collect()).try_for_each_concurrent(AHEAD, stub).await?;
         self.put(RECLAIMED, horizon.to_string().into()).await
     }
 
-    pub(super) async fn firsts_after(&self, sequence: u64) -> Result<Vec<u64>> {
-        let listed = self.list(FOLDER, &format!("{sequence:020}")).await?;
-        Ok(listed.into_iter().filter_map(|(name, _)| name.parse().ok()).collect())
-    }
-
-    async fn batch(&self, first: u64, with_record: bool) -> Result<Option<Entry>> {
-        let Some(object) = self.get(&name(first)).await? else { return Ok(None) };
-        let decode = move || {
-            decode(&object, with_record).context(|| format!("{} in the bucket", name(first)))
+    /// A listing has every batch that was committed before it began, and may skip later ones.
+    pub(super) async fn listed_after(&self, sequence: u64) -> Result<Vec<Listed>> {
+        let listed = self.list(FOLDER, &format!("{sequence:020}")).await?.into_iter();
+        let parse = |(name, object): (String, object_store::ObjectMeta)| {
+            Some(Listed { follows: name.parse::<u64>().ok()?.checked_sub(1)?, bytes: object.size })
         };
-        super::blocking(decode).await.map(Some)
+        Ok(listed.filter_map(parse).collect())
     }
 }

@@ -6,6 +6,7 @@
 mod bucket;
 mod cache;
 mod checkpoint;
+mod follower;
 mod log;
 mod peers;
 mod replica;
@@ -24,12 +25,13 @@ use std::time::{Duration, Instant};
 pub use bucket::Bucket;
 use bytes::Bytes;
 use cache::Cache;
+use follower::{END, Job, Writer};
 use futures::{Stream, StreamExt};
 use messages::{AskRequest, LoadedModel, Standing, Topic};
 use parking_lot::Mutex;
 pub use peers::{Dial, Transport, is_the_nodes_own};
 use peers::{Own, Peers};
-use replica::{END, Job, Replica};
+use replica::Replica;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use upkeep::Upkeep;
@@ -41,7 +43,7 @@ use crate::store::{Op, Outcome, Store, Tuning};
 /// Changes with the questions and answers that nodes exchange.
 const PROTOCOL: u32 = 1;
 
-/// A write looks at the log first if the node has not seen its end for this long.
+/// A node that has seen the end of the log within this long is in touch with the bucket.
 const FRESH: Duration = Duration::from_secs(3);
 
 /// How long a greeting's answer waits for this node to catch up with the greeter.
@@ -82,7 +84,7 @@ impl Node {
         };
         let cache = Cache::lock(&data, &identity.bucket, shard, tuning)?;
         let mut background = JoinSet::new();
-        let (replica, jobs) = Replica::start(bucket.clone(), cache, &mut background).await?;
+        let (replica, jobs) = follower::start(bucket.clone(), cache, &mut background).await?;
         tracing::info!(%shard, sequence = replica.sequence(), "caught up with the log");
 
         let (peers, models) = (Arc::new(Peers::new()), Arc::<OnceLock<_>>::default());
@@ -161,21 +163,17 @@ impl Node {
         self.reach(END).await
     }
 
-    /// A node that was paused or cut off must not resolve a write's alias by what it knew before.
-    pub async fn freshen(&self) -> Result<()> {
-        let is_fresh = self.replica.progress.borrow().confirmed.elapsed() < FRESH;
-        if is_fresh {
-            Ok(())
-        } else {
-            self.reach_end().await.map_err(|error| error.context("the write was not stored"))
-        }
-    }
-
     /// As [`Store::submit`], but durable means in the bucket. The outcome has the sequence number
     /// only: each shard has its own [`Node::effect`].
     pub async fn submit(&self, op: Op) -> impl Future<Output = Result<Outcome>> + use<> {
         let ((reply, outcome), peers) = (oneshot::channel(), self.peers.clone());
-        _ = self.jobs.send(Job::Write(op, reply, Queue::Write.enter())).await;
+        _ = self
+            .jobs
+            .send(Job::Write(
+                op,
+                Writer { reply, since: Instant::now(), _waiting: Queue::Write.enter() },
+            ))
+            .await;
         async move {
             let outcome = outcome.await.unwrap_or_else(|_| Err(stopping()))?;
             peers.spread(outcome.sequence).await;
@@ -233,6 +231,9 @@ impl Node {
                 Some(since) => _ = self.replica.rivals.lock().insert(theirs.node, (since, now)),
                 None => _ = self.replica.rivals.lock().remove(&theirs.node),
             }
+            if Duration::from_millis(theirs.confirmed_milliseconds.into()) < FRESH {
+                self.replica.hear_of(theirs.sequence);
+            }
             _ = tokio::time::timeout(CATCHING_UP, self.reach(theirs.sequence)).await;
         }
         self.replica.progress.borrow().stale.clone().map_or(Ok(()), Err)?;
@@ -260,6 +261,10 @@ fn standing(
     Standing {
         sequence: replica.sequence(),
         waiting_milliseconds: waiting.map(|since| since.elapsed().as_millis() as u32),
+        confirmed_milliseconds: u32::try_from(
+            replica.progress.borrow().confirmed.elapsed().as_millis(),
+        )
+        .unwrap_or(u32::MAX),
         models: models.get().cloned().unwrap_or_default(),
         ..identity.clone()
     }
@@ -281,4 +286,11 @@ async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work)
         .await
         .unwrap_or_else(|_| Err(Error::internal("the node's work failed")))
+}
+
+/// Work that goes on while whoever wants it is busy with something else.
+async fn spawned<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    tokio::spawn(work).await.unwrap_or_else(|_| Err(Error::internal("the node's work failed")))
 }

@@ -25,9 +25,12 @@ const LOOK_UP_EVERY: Duration = Duration::from_secs(2);
 /// A node that leaves a greeting unanswered for this long is silent.
 const SILENCE: Duration = Duration::from_secs(2);
 
-/// All that a silent node gets, and the most that any gets before a second is asked too.
+/// All that a silent node gets.
 const BRIEFLY: Duration = Duration::from_millis(250);
+
+/// The bounds on how long one node gets before another is asked too.
 const LEAST_PATIENCE: Duration = Duration::from_millis(25);
+const MOST_PATIENCE: Duration = Duration::from_millis(500);
 
 const LONGEST_ANSWER: Duration = Duration::from_secs(60);
 
@@ -59,6 +62,8 @@ pub(super) struct Peers {
     /// Has every node greeted again now.
     nudge: Notify,
     turn: AtomicUsize,
+    /// Why a greeting last failed, which may be why a shard is unknown.
+    complaint: parking_lot::Mutex<String>,
 }
 
 /// This node, as the greetings need it.
@@ -70,7 +75,12 @@ pub(super) struct Own {
 
 impl Peers {
     pub fn new() -> Self {
-        Self { known: watch::Sender::default(), nudge: Notify::new(), turn: AtomicUsize::new(0) }
+        Self {
+            known: watch::Sender::default(),
+            nudge: Notify::new(),
+            turn: AtomicUsize::new(0),
+            complaint: Default::default(),
+        }
     }
 
     /// Keeps in touch with every address that the names have, as those come and go.
@@ -136,6 +146,8 @@ impl Peers {
                         _ => (Health::Silent, Error::unavailable("it is silent")),
                     };
                     self.update(address, |peer| peer.health = health);
+                    *self.complaint.lock() =
+                        format!(" (the last greeting to fail was of {address}: {error})");
                     if complaint.replace(error.kind()) != Some(error.kind()) {
                         tracing::warn!(%address, %error, "a peer does not answer");
                     }
@@ -218,16 +230,23 @@ impl Peers {
         });
         let usual = peers.iter().map(|(_, peer)| peer.answer_time).min().unwrap_or_default();
         let patience =
-            if hurried { (4 * usual).clamp(LEAST_PATIENCE, BRIEFLY) } else { LONGEST_ANSWER };
+            if hurried { (4 * usual).clamp(LEAST_PATIENCE, MOST_PATIENCE) } else { LONGEST_ANSWER };
 
         let (mut untried, mut asked) = (peers.into_iter(), FuturesUnordered::new());
-        let mut failure = Error::unavailable("no such node is known; see --peers");
+        let mut failure = Error::unavailable(format!(
+            "no such node is known; see --peers{}",
+            self.complaint.lock()
+        ));
         loop {
             asked.extend(
                 untried
                     .next()
                     .map(|(address, peer)| self.ask_one(address, peer, request.clone(), hurried)),
             );
+            // One that may be behind is a last resort.
+            let next_is_well =
+                untried.as_slice().first().is_some_and(|(_, peer)| peer.health == Health::Well);
+            let patience = if next_is_well { patience } else { patience.max(MOST_PATIENCE) };
             tokio::select! {
                 answer = asked.next() => match answer {
                     None => return Err(failure),

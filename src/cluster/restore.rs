@@ -14,7 +14,7 @@ use super::checkpoint::{self, Checkpoint, cover};
 use super::log::Entry;
 use super::{Bucket, blocking};
 use crate::domain::{Error, Result, Shard};
-use crate::store::{self, Backup, Outcome, Snapshot, Store, Tuning};
+use crate::store::{self, Backup, Outcome, Record, Snapshot, Store, Tuning};
 
 /// How following the log ended.
 #[derive(PartialEq)]
@@ -25,43 +25,31 @@ pub(super) enum Followed {
     Overtaken,
 }
 
-/// Applies a batch, and returns its ops' outcomes unless it is a stub.
-async fn apply(store: &Arc<Store>, entry: Entry) -> Result<Option<Vec<Outcome>>> {
-    let store = store.clone();
-    blocking(move || entry.record.map(|record| store.replay(&record)).transpose()).await
-}
-
 impl Bucket {
-    /// Applies the log to a store as far as `goal`, telling `applied` of each batch and its size.
+    /// Applies the log to a store as far as `goal`, or as it went when this began. It tells
+    /// `applied` of each batch and its size.
     pub(super) async fn follow(
         &self,
         store: &Arc<Store>,
         goal: u64,
-        mut applied: impl FnMut(Vec<Outcome>, usize),
+        applied: impl Fn(Vec<Outcome>, usize),
     ) -> Result<Followed> {
         let sequence = || store.snapshot().sequence;
-        while sequence() < goal
-            && let Some(first) = self.batch_after(sequence()).await?
-        {
-            let bytes = first.bytes;
-            let Some(outcomes) = apply(store, first).await? else { return Ok(Followed::Overtaken) };
-            applied(outcomes, bytes);
-            if sequence() >= goal {
-                break;
-            }
-            let mut later = pin!(self.batches_after(sequence()).await?);
-            while sequence() < goal
+        // Most often there is nothing or one batch, and reading costs less than listing.
+        let next = if sequence() < goal { self.batch_after(sequence()).await? } else { None };
+        let Some(next) = next else { return Ok(Followed::Arrived) };
+        let mut followed = apply(store, next, &applied).await?;
+        if followed == Followed::Arrived && sequence() < goal {
+            let mut later = pin!(self.read_ahead(self.listed_after(sequence()).await?));
+            while followed == Followed::Arrived
+                && sequence() < goal
                 && let Some((follows, Some(entry))) = later.try_next().await?
                 && follows == sequence()
             {
-                let bytes = entry.bytes;
-                let Some(outcomes) = apply(store, entry).await? else {
-                    return Ok(Followed::Overtaken);
-                };
-                applied(outcomes, bytes);
+                followed = apply(store, entry, &applied).await?;
             }
         }
-        Ok(Followed::Arrived)
+        Ok(followed)
     }
 
     /// Makes a store of a shard in `folder`, from the newest checkpoints.
@@ -112,7 +100,7 @@ impl Bucket {
     /// A sequence number in the last batch.
     pub(super) async fn end_of_log(&self, checkpoints: &[Checkpoint]) -> Result<u64> {
         let newest = checkpoints.iter().map(|found| found.sequence).max().unwrap_or(0);
-        Ok(self.firsts_after(newest).await?.pop().unwrap_or(newest))
+        Ok(self.listed_after(newest).await?.pop().map_or(newest, |last| last.follows + 1))
     }
 
     /// Brings each checkpoint that covers a shard to one sequence number, and takes its share of the items.
@@ -172,10 +160,10 @@ impl Bucket {
     pub async fn seed(&self, archive: PathBuf, scratch: &Path) -> Result<Snapshot> {
         let in_use = || {
             Error::precondition(
-                "the bucket has been used by a cluster already; restore into another prefix",
+                "the bucket has been used by a cluster already, or by a restore; restore into another prefix",
             )
         };
-        if self.identity().await?.is_some() {
+        if self.identity().await?.is_some() || !self.checkpoints().await?.is_empty() {
             return Err(in_use());
         }
         let room = tempfile::tempdir_in(scratch)?;
@@ -243,6 +231,19 @@ impl Bucket {
             .find(|(name, _)| name.strip_suffix(".onnx") == Some(fingerprint))
             .map(|(_, object)| object))
     }
+}
+
+async fn apply(
+    store: &Arc<Store>,
+    entry: Entry,
+    applied: impl Fn(Vec<Outcome>, usize),
+) -> Result<Followed> {
+    if entry.record.is_empty() {
+        return Ok(Followed::Overtaken);
+    }
+    let (store, bytes) = (store.clone(), entry.record.len());
+    applied(blocking(move || store.replay(&Record::decode(&entry.record)?)).await?, bytes);
+    Ok(Followed::Arrived)
 }
 
 fn models_of(snapshot: &Snapshot) -> Vec<&str> {

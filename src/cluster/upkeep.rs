@@ -20,15 +20,22 @@ pub(super) struct Upkeep {
     pub interval: Duration,
 }
 
+/// What had been replayed at two moments. A checkpoint is taken to be no newer than the step before it was seen.
+#[derive(Default)]
+struct Tally {
+    checkpoint: u64,
+    at_checkpoint: u64,
+    at_last_step: u64,
+}
+
 impl Upkeep {
     pub async fn run(self) {
-        // The last checkpoint seen, and what had been replayed by then.
-        let mut mark = None;
+        let mut tally = Tally::default();
         loop {
             // Uneven waits keep the replicas of a shard from all writing the same checkpoint.
             let share = f64::from(super::random::<1>()[0]) / 255.0;
             tokio::time::sleep(self.interval.mul_f64(0.5 + share)).await;
-            if let Err(error) = self.step(&mut mark).await {
+            if let Err(error) = self.step(&mut tally).await {
                 metrics::upkeep_failed();
                 tracing::warn!(%error, "a checkpoint or its reclaiming failed, and will be tried again");
             }
@@ -37,19 +44,19 @@ impl Upkeep {
 
     /// A checkpoint is due once replaying the log since the last would cost more than reading it.
     /// That bounds both the time to restore and the bytes uploaded for each byte written.
-    async fn step(&self, mark: &mut Option<(u64, u64)>) -> Result<()> {
+    async fn step(&self, tally: &mut Tally) -> Result<()> {
         let (store, progress) =
             (self.replica.store.load_full(), self.replica.progress.borrow().clone());
         let (shard, all) = (store.snapshot().shard, self.bucket.checkpoints().await?);
         let last =
             all.iter().filter(|found| found.shard == shard).max_by_key(|found| found.sequence);
         let sequence = last.map_or(0, |last| last.sequence);
-        let since = match *mark {
-            None => 0,
-            Some((marked, replayed)) if marked == sequence => replayed,
-            Some(_) => progress.replayed,
-        };
-        *mark = Some((sequence, since));
+        if std::mem::replace(&mut tally.checkpoint, sequence) != sequence {
+            tally.at_checkpoint =
+                if progress.sequence == sequence { progress.replayed } else { tally.at_last_step };
+        }
+        tally.at_last_step = progress.replayed;
+        let since = tally.at_checkpoint;
 
         let is_due = last.is_none_or(|last| {
             progress.replayed - since >= last.object.size || last.age() >= OLDEST

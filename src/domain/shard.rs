@@ -10,7 +10,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 /// Unlike the seed of the segments' Bloom filters, which would otherwise be used only in part.
-const SEED: u64 = 0x7368_6172_64;
+const SEED: u64 = 0x73_6861_7264;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shard {
@@ -91,6 +91,6 @@ mod tests {
                 assert_eq!(shard.holds(&id), shard.hashes().contains(&Shard::hash(&id)));
             }
         }
-        assert_eq!(Shard::hash("cat"), 0);
+        assert_eq!(Shard::hash("cat"), 0x7a62_bffd);
     }
 }

@@ -58,14 +58,6 @@ impl Backing {
         Ok(snapshot)
     }
 
-    /// Comes before a write looks its collection up.
-    pub(super) async fn freshen(&self) -> Result<()> {
-        match self {
-            Self::Alone(_) => Ok(()),
-            Self::Node(node) => node.freshen().await,
-        }
-    }
-
     /// See [`Store::submit`].
     pub(super) async fn submit(&self, op: Op) -> impl Future<Output = Result<Outcome>> + use<> {
         match self {

@@ -80,8 +80,9 @@ impl Engine {
     }
 
     pub async fn describe(&self, name: &str) -> Result<Description> {
-        let snapshot = self.backing.read(0).await?;
-        let described = Description::new(&snapshot, snapshot.collection(&Name::new(name)?)?);
+        let name = Name::new(name)?;
+        let snapshot = self.find(&name, 0).await?;
+        let described = Description::new(&snapshot, snapshot.collection(&name)?);
         Ok(Description { count: self.counts(vec![described.collection.id]).await?[0], ..described })
     }
 

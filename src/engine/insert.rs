@@ -174,9 +174,11 @@ impl Engine {
         };
         check_count(request.items.len(), limit, things)?;
         // What is wrong with the node ends the stream, and what is wrong with the request fails its items.
-        self.backing.freshen().await?;
-        self.backing.read(0).await?;
-        let collection = self.resolve(&request.collection, 0).await.and_then(|collection| {
+        let collection = match self.resolve_to_write(&request.collection).await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+            resolved => resolved,
+        };
+        let collection = collection.and_then(|collection| {
             check_fingerprint(&collection, &request.fingerprint)?;
             if request.skip_copies && !collection.thumbnails {
                 return Err(Error::precondition(format!(

@@ -30,7 +30,7 @@ pub use search::{Hit, Hits, SearchRequest, Subject};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::cluster::Node;
-use crate::domain::{Error, Filter, Name, Result};
+use crate::domain::{Context, Error, Filter, Name, Result};
 use crate::hamming::InstructionSet;
 use crate::index::Pool;
 use crate::metrics;
@@ -71,7 +71,7 @@ impl Engine {
         let described = self.models.described();
         if let Some(node) = self.backing.node() {
             for model in self.models.not_built_in() {
-                node.bucket.keep_model(&model.card().fingerprint, model.to_bytes().into()).await?;
+                node.bucket.keep_model(&model.card().fingerprint, model.to_bytes()).await?;
             }
             node.offer(described.clone());
         }
@@ -107,16 +107,30 @@ impl Engine {
         self.picture_turns.try_acquire().map_err(|_| metrics::shed("pictures"))
     }
 
-    /// A collection's settings, and this node's share of its items.
-    async fn resolve(&self, name: &str, min_sequence: u64) -> Result<Arc<Collection>> {
+    /// A snapshot that has a collection of this name.
+    async fn find(&self, name: &Name, min_sequence: u64) -> Result<Arc<Snapshot>> {
         let snapshot = self.backing.read(min_sequence).await?;
-        let collection = snapshot.collection(&Name::new(name)?)?;
-        collection.intact()?;
-        Ok(collection.clone())
+        let (Err(_), Some(node)) = (snapshot.collection(name), self.backing.node()) else {
+            return Ok(snapshot);
+        };
+        // Another node may have just made it.
+        _ = node.reach_end().await;
+        self.backing.read(min_sequence).await
     }
 
+    /// A collection's settings, and this node's share of its items.
+    async fn resolve(&self, name: &str, min_sequence: u64) -> Result<Arc<Collection>> {
+        let name = Name::new(name)?;
+        let collection = self.find(&name, min_sequence).await?.collection(&name)?.clone();
+        collection.intact().map(|()| collection)
+    }
+
+    /// A write must not follow an alias that another node has already moved.
     async fn resolve_to_write(&self, name: &str) -> Result<Arc<Collection>> {
-        self.backing.freshen().await?;
+        let collection = self.resolve(name, 0).await?;
+        let is_alias = collection.name != Name::new(name)?;
+        let Some(node) = self.backing.node().filter(|_| is_alias) else { return Ok(collection) };
+        node.reach_end().await.context(|| "the write was not stored")?;
         self.resolve(name, 0).await
     }
 }

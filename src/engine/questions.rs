@@ -94,8 +94,9 @@ impl Engine {
 
     /// The items in each of some collections.
     pub(super) async fn counts(&self, collections: Vec<CollectionId>) -> Result<Vec<u64>> {
-        let places = 0..collections.len();
-        let shards = self.ask_all(0, &Count(collections)).await?;
+        let (places, newest) =
+            (0..collections.len(), collections.iter().copied().fold(0, u64::max));
+        let shards = self.ask_all(newest, &Count(collections)).await?;
         Ok(places.map(|place| shards.iter().map(|counts| counts[place]).sum()).collect())
     }
 

@@ -15,7 +15,7 @@ use tonic::service::Routes;
 use tonic::{Response, Status};
 
 use crate::cluster::messages::node_service_server::NodeServiceServer;
-use crate::domain::{Error, ErrorKind, Result};
+use crate::domain::{Error, Result};
 use crate::engine::Engine;
 use crate::picture::Limits;
 use crate::wire::v1::collections_server::CollectionsServer;
@@ -101,13 +101,7 @@ fn stream<T: 'static, M: From<T> + 'static>(
     Ok(Response::new(results.map_err(refused)?.map_ok(M::from).map_err(refused).boxed()))
 }
 
-/// Logs a failed call, once: loudly if the fault is the server's.
 fn refuse(method: &str, error: Error) -> Status {
-    match error.kind() {
-        ErrorKind::Internal | ErrorKind::Corrupt | ErrorKind::Exhausted => {
-            tracing::error!(method, error = error.message(), "a call failed");
-        }
-        _ => tracing::debug!(method, error = error.message(), "a call was refused"),
-    }
+    error.log(method);
     error.into()
 }

@@ -23,7 +23,7 @@ use crate::metrics::{self, Counted};
 use crate::wire::code_name;
 
 /// A method that is not listed needs the read-write key.
-const METHODS: [(&str, Access); 18] = [
+const METHODS: [(&str, Access); 20] = [
     ("Search", Access::Read),
     ("BatchSearch", Access::Read),
     ("Encode", Access::Read),
@@ -42,6 +42,8 @@ const METHODS: [(&str, Access); 18] = [
     ("DeleteCollection", Access::Write),
     ("SetAlias", Access::Write),
     ("DeleteAlias", Access::Write),
+    ("Greet", Access::Write),
+    ("Ask", Access::Write),
 ];
 
 /// How much the server takes on at once.
@@ -59,10 +61,12 @@ impl Default for Capacity {
     }
 }
 
-/// Inserts have a share of their own, so that no number of them keeps a search out.
+/// Inserts have a share of their own, so that no number of them keeps a search out. So have a
+/// cluster's peers, or two full nodes would each wait for the other.
 pub(super) struct Guard {
     pub keys: Keys,
     inserts: Share,
+    peers: Share,
     others: Share,
 }
 
@@ -80,6 +84,7 @@ impl Guard {
         Arc::new(Self {
             keys,
             inserts: share(capacity.calls.div_ceil(4)),
+            peers: share(capacity.calls * 4),
             others: share(capacity.calls),
         })
     }
@@ -91,7 +96,11 @@ impl Guard {
         headers: &HeaderMap,
     ) -> Result<(OwnedSemaphorePermit, &Budget)> {
         self.keys.authorise(headers, call.access)?;
-        let share = if call.is_insert() { &self.inserts } else { &self.others };
+        let share = match call.method {
+            "Insert" => &self.inserts,
+            "Greet" | "Ask" => &self.peers,
+            _ => &self.others,
+        };
         let place = share.calls.clone().try_acquire_owned().map_err(|_| metrics::shed("calls"))?;
         Ok((place, &share.bytes))
     }

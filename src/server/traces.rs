@@ -60,7 +60,7 @@ pub(super) fn span(path: &str, method: &str, headers: &HeaderMap) -> Span {
         otel.name = path.trim_start_matches('/'),
         otel.kind = "server",
         otel.status_code = Empty,
-        rpc.system = "grpc",
+        rpc.system = if path.starts_with("/lookalike.") { "grpc" } else { "http" },
         rpc.method = method,
         rpc.grpc.status_code = Empty,
     );

@@ -22,7 +22,7 @@ pub(super) async fn list(engine: Arc<Engine>, mut given: Parameters, _: Bytes) -
 pub(super) async fn get(engine: Arc<Engine>, mut given: Parameters, _: Bytes) -> Result<Reply> {
     let name: String = given.take("collection")?;
     given.finish()?;
-    Ok(Reply::json(describe(engine.describe(&name)?.into())))
+    Ok(Reply::json(describe(engine.describe(&name).await?.into())))
 }
 
 pub(super) async fn update(engine: Arc<Engine>, mut given: Parameters, _: Bytes) -> Result<Reply> {

@@ -23,6 +23,8 @@ struct Hits {
     hits: Vec<Hit>,
     next_page_token: String,
     flat: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    missing_shards: Vec<u32>,
     milliseconds: f64,
 }
 
@@ -57,14 +59,15 @@ pub(super) async fn search(
         page_token: given.take("page_token")?,
         min_sequence: given.take("min_sequence")?,
         fingerprint: given.take("fingerprint")?,
+        allow_partial: given.take("allow_partial")?,
     };
     given.finish()?;
     let started = Instant::now();
     let found = engine.search(request.into()).await?;
     let milliseconds = started.elapsed().as_micros() as f64 / 1e3;
-    let v1::SearchResponse { hits, next_page_token, flat, .. } = found.into();
+    let v1::SearchResponse { hits, next_page_token, flat, missing_shards, .. } = found.into();
     let hits = hits.into_iter().map(Hit::from).collect();
-    Ok(Reply::json(Hits { hits, next_page_token, flat, milliseconds }))
+    Ok(Reply::json(Hits { hits, next_page_token, flat, missing_shards, milliseconds }))
 }
 
 fn query(given: &mut Parameters, body: Bytes) -> Result<Option<Query>> {
@@ -89,7 +92,7 @@ pub(super) async fn duplicates(
         min_sequence: given.take("min_sequence")?,
     };
     given.finish()?;
-    let lines = engine.find_duplicates(request.into())?.map_ok(|found| {
+    let lines = engine.find_duplicates(request.into()).await?.map_ok(|found| {
         let v1::FindDuplicatesResponse { groups, progress } = found.into();
         line(json!({"groups": groups.iter().map(group).collect_vec(), "progress": progress}))
     });

@@ -14,8 +14,14 @@ export class Failure extends Error {
   }
 }
 
+// The last write made from this page, so that any node of a cluster shows it.
+let written = null;
+
 async function send(route, parameters, options) {
-  const given = Object.entries(parameters).filter(([, value]) => (value ?? "") !== "");
+  const isUpload = route === "items" && options?.method === "POST";
+  const readsItems = !isUpload && !["server", "collection", "collections"].includes(route);
+  const all = Object.entries({ ...parameters, min_sequence: readsItems ? written : null });
+  const given = all.filter(([, value]) => (value ?? "") !== "");
   const headers = hasKey() ? { authorization: `Bearer ${sessionStorage.getItem(KEY)}` } : {};
   const url = `v1/${route}?${new URLSearchParams(given)}`;
   const response = await fetch(url, { headers, ...options }).catch(() => {
@@ -26,6 +32,8 @@ async function send(route, parameters, options) {
   const { error } = await response.json().catch(() => ({}));
   const message = `the server answered with the status ${response.status}`;
   const status = response.status === 413 ? "INVALID_ARGUMENT" : "UNKNOWN";
+  // The server may have been given another store.
+  if (error?.status === "FAILED_PRECONDITION") written = null;
   throw new Failure(error?.message ? error : { status, message });
 }
 
@@ -59,7 +67,9 @@ export async function upload(route, parameters, file, { max_image_bytes }) {
   }
   const firstByte = file.slice(0, 1).arrayBuffer();
   await firstByte.catch(() => refuse("the file cannot be read"));
-  return json(route, parameters, { method: "POST", body: file });
+  const answer = await json(route, parameters, { method: "POST", body: file });
+  if (answer.sequence > written) written = answer.sequence;
+  return answer;
 }
 
 /** Yields each report of the search for duplicates, up to the one whose progress is 1. */

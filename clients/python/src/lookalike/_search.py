@@ -26,6 +26,8 @@ class SearchOptions(TypedDict, total=False):
     rerank_candidates: int
     fingerprint: str
     """Refuse the search unless the collection's model has this fingerprint."""
+    allow_partial: bool
+    """If a shard of a cluster cannot be reached, search the others in place of failing."""
 
 
 class Search:
@@ -95,6 +97,7 @@ class Search:
         while True:
             hits.extend(map(_wire.hit, page.hits))
             hits.flat |= page.flat
+            hits.missing_shards |= set(page.missing_shards)
             if not page.next_page_token or len(hits) == self._k:
                 return hits
             request.page_token, request.k = page.next_page_token, self._page_size(len(hits))

@@ -78,6 +78,8 @@ class Hits(list[Hit]):
 
     flat: bool = False
     """The query is blank or of one colour, so it matches every other such picture."""
+    missing_shards: frozenset[int] = frozenset()
+    """With `allow_partial`, the shards whose items were not searched."""
 
 
 @dataclass(slots=True)

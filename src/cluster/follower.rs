@@ -1,0 +1,305 @@
+//! The one task that both follows the log and appends to it.
+//!
+//! Whether an op is accepted depends only on the collections and aliases, which every node knows.
+//! So a writer can rehearse its batch, and if it then wins the next name in the log, nothing can
+//! have come between: every node will give those ops the same sequence numbers.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+
+use super::cache::Cache;
+use super::log::Race;
+use super::replica::Replica;
+use super::restore::Followed;
+use super::{Bucket, blocking};
+use crate::domain::{Error, ErrorKind, Result};
+use crate::metrics::{self, Counted, Stage};
+use crate::store::{Op, Outcome, Record, Snapshot};
+
+/// How often the log is looked at when no peer has told of a write.
+const POLL: Duration = Duration::from_secs(1);
+
+/// A batch takes no more writes once it weighs this much.
+const BATCH_BYTES: usize = 16 << 20;
+
+/// The longest that a writer stands back for others.
+const COURTESY: Duration = Duration::from_secs(2);
+
+/// A write is not attempted after this long. Its sender may have given up and gone on through
+/// another node, and this one must not then undo what it did there.
+const WRITE_LIFETIME: Duration = Duration::from_secs(20);
+
+pub(super) const END: u64 = u64::MAX;
+
+pub(super) enum Job {
+    Write(Op, Writer),
+    /// Follow the log to this sequence number, or to its end if that comes first.
+    Reach(u64, oneshot::Sender<Result<()>>),
+}
+
+/// Whoever is waiting for a write.
+pub(super) struct Writer {
+    pub reply: oneshot::Sender<Result<Outcome>>,
+    pub since: Instant,
+    pub _waiting: Counted,
+}
+
+/// Returns once the copy has reached the end of the log.
+pub(super) async fn start(
+    bucket: Bucket,
+    cache: Cache,
+    tasks: &mut JoinSet<()>,
+) -> Result<(Arc<Replica>, mpsc::Sender<Job>)> {
+    let store = match cache.reopen().await? {
+        Some(store) => store,
+        None => cache.refill(&bucket).await?,
+    };
+    let replica = Arc::new(Replica::new(store, cache));
+    let follower = Follower { replica: replica.clone(), bucket };
+    follower.catch_up(END).await?;
+    follower.check_log_is_whole().await?;
+    let (jobs, queue) = mpsc::channel(1024);
+    tasks.spawn(follower.run(queue));
+    Ok((replica, jobs))
+}
+
+type Writes = Vec<(Op, Writer)>;
+
+fn answer(writes: Writes, outcomes: impl IntoIterator<Item = Result<Outcome>>) {
+    writes
+        .into_iter()
+        .zip(outcomes)
+        .for_each(|((_, writer), outcome)| _ = writer.reply.send(outcome));
+}
+
+/// The writes again, what each would come to, and the record of those that would be accepted.
+fn rehearse(snapshot: &Snapshot, writes: Writes) -> (Writes, Vec<Result<Outcome>>, Vec<u8>) {
+    let (ops, writers): (Vec<_>, Vec<_>) = writes.into_iter().unzip();
+    let outcomes = snapshot.rehearse(&ops);
+    let accepted =
+        ops.iter().zip(&outcomes).filter_map(|(op, outcome)| outcome.is_ok().then_some(op));
+    let record = Record::encode(snapshot.sequence, &accepted.collect::<Vec<_>>());
+    (ops.into_iter().zip(writers).collect(), outcomes, record)
+}
+
+struct Follower {
+    replica: Arc<Replica>,
+    bucket: Bucket,
+}
+
+impl Follower {
+    async fn run(self, mut queue: mpsc::Receiver<Job>) {
+        let mut failing = false;
+        loop {
+            let (mut writes, mut readers, mut weight, mut goal) = (Vec::new(), Vec::new(), 0, 0);
+            let mut next = match tokio::time::timeout(POLL, queue.recv()).await {
+                Ok(None) => return,
+                waited => waited.ok().flatten(),
+            };
+            while let Some(job) = next {
+                match job {
+                    Job::Write(op, writer) => {
+                        weight += op.weight();
+                        writes.push((op, writer));
+                    }
+                    Job::Reach(sequence, reply) => {
+                        goal = goal.max(sequence);
+                        readers.push(reply);
+                    }
+                }
+                next = (weight < BATCH_BYTES).then(|| queue.try_recv().ok()).flatten();
+            }
+            if self.replica.progress.borrow().confirmed.elapsed() >= POLL {
+                goal = END;
+            }
+
+            let done = if writes.is_empty() {
+                self.catch_up(goal).await
+            } else {
+                self.commit(&mut writes, goal).await
+            };
+            // Those that queued meanwhile would each wait as long, to hear the same.
+            while done.is_err()
+                && let Ok(job) = queue.try_recv()
+            {
+                match job {
+                    Job::Write(op, writer) => writes.push((op, writer)),
+                    Job::Reach(_, reply) => readers.push(reply),
+                }
+            }
+            readers.into_iter().for_each(|reply| _ = reply.send(done.clone()));
+            if let Err(error) = &done {
+                metrics::log_failed();
+                answer(
+                    writes,
+                    std::iter::repeat(Err(error.clone().context("the write was not stored"))),
+                );
+            }
+            match (&done, std::mem::replace(&mut failing, done.is_err())) {
+                (Err(error), false) => tracing::error!(%error, "the log is out of reach"),
+                (Ok(()), true) => tracing::info!("the log is back"),
+                _ => {}
+            }
+        }
+    }
+
+    /// Answers the writes, but for those that an error kept it from attempting. `known` is a
+    /// sequence number that the log has been said to have, or [`END`].
+    async fn commit(&self, writes: &mut Writes, known: u64) -> Result<()> {
+        let since = Instant::now();
+        let _tell_the_peers = scopeguard::guard((), |()| _ = self.replica.news.send_replace(None));
+        self.catch_up(if known == END { 0 } else { known }).await?;
+        loop {
+            self.wait_for_turn(since).await;
+            let is_late = |(_, writer): &mut (Op, Writer)| {
+                writer.reply.is_closed() || writer.since.elapsed() > WRITE_LIFETIME
+            };
+            let late =
+                Error::unavailable("the write was not stored: it waited too long for the log");
+            answer(writes.extract_if(.., is_late).collect(), std::iter::repeat(Err(late)));
+
+            let store = self.replica.store.load_full();
+            let (snapshot, taken) = (store.snapshot(), std::mem::take(writes));
+            let follows = snapshot.sequence;
+            let (outcomes, record);
+            (*writes, outcomes, record) = blocking(move || Ok(rehearse(&snapshot, taken))).await?;
+
+            // A refusal too must be made at the end of the log.
+            if outcomes.iter().all(Result::is_err) {
+                self.catch_up(END).await?;
+                if self.replica.sequence() == follows || writes.is_empty() {
+                    answer(std::mem::take(writes), outcomes);
+                    return Ok(());
+                }
+                continue;
+            }
+            let started = Instant::now();
+            let race = self.bucket.append(follows, &record).await;
+            Stage::Append.took(started.elapsed());
+            match race {
+                Ok(Race::Lost) => {
+                    self.replica.news.send_replace(Some(since));
+                    self.catch_up(END).await?;
+                }
+                Ok(Race::Won) => {
+                    let (ops, writers): (Vec<_>, Vec<_>) = writes.drain(..).unzip();
+                    let ops = ops
+                        .into_iter()
+                        .zip(&outcomes)
+                        .filter_map(|(op, outcome)| outcome.is_ok().then_some(op))
+                        .collect();
+                    // The write is durable. If the cache cannot take it, following the log will say so.
+                    if let Ok(effects) =
+                        blocking(move || store.replay(&Record { follows, ops })).await
+                    {
+                        self.replica.note(effects, record.len());
+                        self.replica.progress.send_modify(|progress| progress.confirmed = started);
+                    }
+                    writers
+                        .into_iter()
+                        .zip(outcomes)
+                        .for_each(|(writer, outcome)| _ = writer.reply.send(outcome));
+                    return Ok(());
+                }
+                Err(error) => {
+                    let unknown =
+                        error.clone().context("the write may not have been stored; send it again");
+                    answer(std::mem::take(writes), std::iter::repeat(Err(unknown)));
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    /// A busy writer always reaches the next name first, so it stands back for any that has waited
+    /// longer. This is for fairness alone: the log is safe without it.
+    async fn wait_for_turn(&self, since: Instant) {
+        let has_rival = || {
+            let mut rivals = self.replica.rivals.lock();
+            rivals.retain(|_, (_, heard)| heard.elapsed() < COURTESY);
+            rivals.values().any(|&(theirs, _)| theirs < since)
+        };
+        let until = Instant::now() + COURTESY;
+        if has_rival() {
+            self.replica.news.send_replace(Some(since));
+            while has_rival()
+                && Instant::now() < until
+                && self.catch_up(self.replica.sequence() + 1).await.is_ok()
+            {
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
+        }
+    }
+
+    async fn catch_up(&self, goal: u64) -> Result<()> {
+        let (replica, started) = (&*self.replica, Instant::now());
+        let damage = replica
+            .store
+            .load()
+            .snapshot()
+            .collections()
+            .find_map(|collection| collection.intact().err());
+        if let Some(damage) = damage {
+            self.start_over(damage).await?;
+        }
+        let mut goal = if replica.progress.borrow().stale.is_some() { END } else { goal };
+        loop {
+            let store = replica.store.load_full();
+            match self.bucket.follow(&store, goal, |did, bytes| replica.note(did, bytes)).await {
+                Ok(Followed::Arrived) => break,
+                Ok(Followed::Overtaken) => {
+                    let before = replica.sequence();
+                    self.start_over("the log has been reclaimed past it").await?;
+                    if replica.sequence() <= before {
+                        return Err(Error::corrupt(format!(
+                            "the bucket has neither the log after write {before} nor a later checkpoint of this shard"
+                        )));
+                    }
+                    goal = END;
+                }
+                // If the bucket is down for all, nobody can write, and the copy is as good as any.
+                Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+                Err(error) => {
+                    replica.mark_stale(&error);
+                    return Err(error);
+                }
+            }
+        }
+        if goal == END {
+            replica
+                .progress
+                .send_modify(|progress| (progress.confirmed, progress.stale) = (started, None));
+        }
+        Ok(())
+    }
+
+    async fn start_over(&self, why: impl std::fmt::Display) -> Result<()> {
+        tracing::warn!(%why, "restoring a checkpoint");
+        self.replica.mark_stale("it is restoring its shard");
+        let old = self.replica.store.load_full();
+        blocking(move || {
+            old.close();
+            Ok(())
+        })
+        .await?;
+        self.replica.replace(self.replica.cache.refill(&self.bucket).await?);
+        Ok(())
+    }
+
+    /// Something else, such as an expiry rule, may have deleted objects. Writing into the gap would lose data.
+    async fn check_log_is_whole(&self) -> Result<()> {
+        let known = self.bucket.end_of_log(&self.bucket.checkpoints().await?).await?;
+        self.catch_up(known).await?;
+        match self.replica.sequence() {
+            reached if known > reached => Err(Error::corrupt(format!(
+                "the bucket has lost log/{:020}, and later writes exist; put the object back, or \
+                 restore a backup into another prefix",
+                reached + 1
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
