@@ -33,8 +33,8 @@ def test_a_new_shard_count_takes_over_under_writes_and_the_old_space_is_freed(si
         node.kill()
     ledger.delete(new[0], "first-1")
     wait_for(lambda: site.is_reclaimed(ledger.sequence))
-    kept = {f"{ledger.sequence:020}-{shard}.tar" for shard in ("0-of-2", "1-of-2", "none-of-1")}
-    wait_for(lambda: site.objects("checkpoints").keys() == kept)
+    kept = [f"{ledger.sequence:020}-{shard}" for shard in ("0-of-2", "1-of-2", "none-of-1")]
+    wait_for(lambda: [name.split(".")[0] for name in site.objects("checkpoints")] == kept)
     shards = [f"{shard}/5" for shard in (*range(5), "none")]
     ledger.check(*new, *start(*introduce([site.node(shard) for shard in shards])))
 

@@ -62,6 +62,7 @@ def test_a_busy_writer_starves_neither_another_writer_nor_a_starting_node(site):
         for number in range(4):
             ledger.put(quiet, f"quiet-{number}", timeout=20)
             ledger.await_writes(20)
+        refusal(grpc.StatusCode.NOT_FOUND, quiet.call, "DeleteAlias", alias="none", timeout=20)
         quiet.wipe()
         began = time.monotonic()
         start(quiet)
