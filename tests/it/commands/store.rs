@@ -98,6 +98,10 @@ fn the_store_and_the_backup_of_every_format_still_open_whole() {
             run(&format!("search '{}' -c pictures", fixtures.join("picture.png").display()))[0]["distance"],
             0
         );
+        run("collection set pictures --thumbnails true");
+        let again =
+            format!("add '{}' -c pictures --skip-copies", fixtures.join("picture.png").display());
+        assert_eq!(run(&again)[0]["copy_of"], "picture.png");
         assert_eq!(run("collection list").len(), 3);
     }
 }
