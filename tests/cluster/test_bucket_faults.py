@@ -15,6 +15,7 @@ UNAVAILABLE = grpc.StatusCode.UNAVAILABLE
 def test_in_an_outage_searches_go_on_and_writes_fail_until_it_ends(site):
     nodes = start(*site.plan(2, replicas=2, proxied=True))
     ledger = Ledger(nodes[0])
+    ledger.check(*nodes)
     for node, outage in zip(nodes, ["reset", "silence", "silence", "reset"]):
         node.proxy.cut(outage)
     insert, delete = ("Insert", {"items": [item("refused")]}), ("Delete", {"ids": ["first-0"]})

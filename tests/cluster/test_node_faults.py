@@ -44,6 +44,16 @@ def test_a_wiped_node_is_ready_only_once_it_has_every_write(site):
     assert search(node) == ledger.nearest()
 
 
+def test_an_acknowledgement_waits_for_a_node_that_has_just_become_ready(site):
+    writer, restarted = start(*site.plan(1, replicas=2, proxied=True))
+    ledger = Ledger(writer)
+    for number in range(5):
+        restarted.kill()
+        start(restarted)
+        ledger.delete(writer, f"first-{number}")
+        assert restarted.call("GetCollection").count == len(ledger.codes)
+
+
 def flip(path):
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 0xFF
