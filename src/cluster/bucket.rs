@@ -108,12 +108,22 @@ impl Bucket {
         self.patiently(get).await
     }
 
-    /// Says whether the name was free. After an error the object may be there or not.
+    /// Says whether the name was free, though it may be an earlier try of this call that took it.
+    /// After an error the object may be there or not.
     pub(super) async fn create(&self, name: &str, bytes: Bytes) -> Result<bool> {
         let create = async {
-            match self.objects.put_opts(&name.into(), bytes.into(), PutMode::Create.into()).await {
-                Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
-                created => created.map(|_| true),
+            let mut tries = 0..8;
+            loop {
+                match self
+                    .objects
+                    .put_opts(&name.into(), bytes.clone().into(), PutMode::Create.into())
+                    .await
+                {
+                    Err(object_store::Error::AlreadyExists { .. }) => return Ok(false),
+                    // Some stores close a connection unannounced, and the client will not repeat a create.
+                    Err(object_store::Error::Generic { .. }) if tries.next().is_some() => {}
+                    created => return created.map(|_| true),
+                }
             }
         };
         self.patiently(create).await

@@ -152,6 +152,7 @@ impl Follower {
         let since = Instant::now();
         let _tell_the_peers = scopeguard::guard((), |()| _ = self.replica.news.send_replace(None));
         self.catch_up(if known == END { 0 } else { known }).await?;
+        let mut has_seen_the_end = false;
         loop {
             self.wait_for_turn(since).await;
             let is_late = |(_, writer): &mut (Op, Writer)| {
@@ -167,13 +168,13 @@ impl Follower {
             let (outcomes, record);
             (*writes, outcomes, record) = blocking(move || Ok(rehearse(&snapshot, taken))).await?;
 
-            // A refusal too must be made at the end of the log.
+            // A refusal too must know of every write that was acknowledged before it.
             if outcomes.iter().all(Result::is_err) {
-                self.catch_up(END).await?;
-                if self.replica.sequence() == follows || writes.is_empty() {
+                if std::mem::replace(&mut has_seen_the_end, true) {
                     answer(std::mem::take(writes), outcomes);
                     return Ok(());
                 }
+                self.catch_up(END).await?;
                 continue;
             }
             let started = Instant::now();

@@ -125,6 +125,12 @@ impl Node {
         models
     }
 
+    /// Has the peers wait for this node before they acknowledge a write. It must be taking calls.
+    pub async fn join(&self) {
+        self.peers.join().await;
+        _ = self.reach_end().await;
+    }
+
     /// Whether the copy may be read: now, and after each change.
     pub fn readiness(&self) -> impl Stream<Item = bool> + use<> {
         let progress = self.replica.progress.subscribe();
@@ -218,14 +224,14 @@ impl Node {
         Err(Error::unavailable(format!("this is now shard {} of another set of nodes", self.shard)))
     }
 
-    pub async fn greeted(&self, theirs: Standing) -> Result<Standing> {
+    pub async fn greeted(&self, theirs: Standing, joining: bool) -> Result<Standing> {
         if (theirs.protocol, &theirs.bucket) != (PROTOCOL, &self.identity.bucket) {
             return Err(Error::precondition(
                 "this node follows another bucket, or is of a release with another protocol",
             ));
         }
         if theirs.node != self.identity.node {
-            self.peers.heard_from(theirs.node);
+            self.peers.heard_from(theirs.node, joining).await;
             let (now, waited) = (Instant::now(), theirs.waiting_milliseconds);
             match waited.and_then(|waited| now.checked_sub(Duration::from_millis(waited.into()))) {
                 Some(since) => _ = self.replica.rivals.lock().insert(theirs.node, (since, now)),

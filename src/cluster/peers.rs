@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
@@ -59,6 +59,9 @@ struct Peer {
 
 pub(super) struct Peers {
     known: watch::Sender<HashMap<SocketAddr, Peer>>,
+    /// For each address, when the last greeting that has ended began. `None` until the names are looked up.
+    greeted: watch::Sender<Option<HashMap<SocketAddr, Option<Instant>>>>,
+    joining: AtomicBool,
     /// Has every node greeted again now.
     nudge: Notify,
     turn: AtomicUsize,
@@ -77,6 +80,8 @@ impl Peers {
     pub fn new() -> Self {
         Self {
             known: watch::Sender::default(),
+            greeted: watch::Sender::default(),
+            joining: AtomicBool::new(false),
             nudge: Notify::new(),
             turn: AtomicUsize::new(0),
             complaint: Default::default(),
@@ -104,6 +109,12 @@ impl Peers {
                     greeters.entry(address).or_insert_with(|| tasks.spawn(greet()));
                 }
             }
+            self.greeted.send_modify(|greeted| {
+                let before = greeted.take().unwrap_or_default();
+                let addresses = greeters.iter().flat_map(HashMap::keys);
+                *greeted =
+                    Some(addresses.map(|&at| (at, before.get(&at).copied().flatten())).collect());
+            });
             while tasks.try_join_next().is_some() {}
             sleep(LOOK_UP_EVERY).await;
             crate::metrics::set_missing_shards(self.missing_shards(&(own.standing)()));
@@ -115,11 +126,12 @@ impl Peers {
         let mut settled = 0;
         loop {
             let nudged = self.nudge.notified();
+            let (began, joining) = (Instant::now(), self.joining.load(Relaxed));
             let ours = (own.standing)();
             let greeting = async {
                 // A new connection after each failure also picks up renewed certificates.
                 let transport = connection.take().map_or_else(|| (own.dial)(&host, address), Ok)?;
-                let request = GreetRequest { standing: Some(ours.clone()) };
+                let request = GreetRequest { standing: Some(ours.clone()), joining };
                 let answer = NodeServiceClient::new(transport.clone()).greet(request).await?;
                 Ok::<_, Error>((transport, answer.into_inner().standing.unwrap_or_default()))
             };
@@ -153,6 +165,9 @@ impl Peers {
                     }
                 }
             }
+            self.greeted.send_modify(|greeted| {
+                greeted.iter_mut().for_each(|all| _ = all.insert(address, Some(began)))
+            });
             tokio::select! {
                 () = sleep(GREET_EVERY) => {}
                 () = nudged => {}
@@ -161,15 +176,32 @@ impl Peers {
         }
     }
 
-    /// Takes note of a node that has greeted this one.
-    pub fn heard_from(&self, node: u64) {
-        if !self
-            .known
-            .borrow()
-            .values()
-            .any(|peer| peer.standing.node == node && peer.health != Health::Silent)
-        {
+    /// Greets every node once more, so that each counts this one as well from now on.
+    pub async fn join(&self) {
+        self.joining.store(true, Relaxed);
+        let (now, mut greeted) = (Some(Instant::now()), self.greeted.subscribe());
+        self.nudge.notify_waiters();
+        let all_answered = greeted.wait_for(|greeted| {
+            greeted.as_ref().is_some_and(|all| all.values().all(|&at| at >= now))
+        });
+        _ = timeout(SILENCE, all_answered).await;
+        self.joining.store(false, Relaxed);
+    }
+
+    /// Greets back a node that is not known to be well, and if it is joining, waits until it is.
+    pub async fn heard_from(&self, node: u64, joining: bool) {
+        let is = |known: &HashMap<_, Peer>, health| {
+            known.values().any(|peer| peer.standing.node == node && peer.health <= health)
+        };
+        if !is(&self.known.borrow(), if joining { Health::Well } else { Health::Doubtful }) {
             self.nudge.notify_waiters();
+        }
+        if joining {
+            _ = timeout(
+                MOST_PATIENCE,
+                self.known.subscribe().wait_for(|known| is(known, Health::Well)),
+            )
+            .await;
         }
     }
 

@@ -9,8 +9,8 @@ use crate::cluster::messages::{AskRequest, AskResponse, GreetRequest, GreetRespo
 #[tonic::async_trait]
 impl NodeService for Services {
     async fn greet(&self, request: Request<GreetRequest>) -> Reply<GreetResponse> {
-        let theirs = request.into_inner().standing.unwrap_or_default();
-        let ours = self.engine()?.node()?.greeted(theirs).await;
+        let GreetRequest { standing, joining } = request.into_inner();
+        let ours = self.engine()?.node()?.greeted(standing.unwrap_or_default(), joining).await;
         respond("Greet", ours.map(|standing| GreetResponse { standing: Some(standing) }))
     }
 

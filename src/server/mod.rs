@@ -114,7 +114,10 @@ impl Server {
 
     /// Starts answering calls with this engine.
     pub async fn ready(&self, engine: Arc<Engine>) {
-        self.services.start(engine);
+        self.services.start(engine.clone());
+        if let Ok(node) = engine.node() {
+            node.join().await;
+        }
         self.health.set_ready(true).await;
         tracing::info!(address = %self.address, "ready");
     }
