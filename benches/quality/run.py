@@ -99,7 +99,8 @@ def deepbit(lab: Lab) -> Table:
 
 def deepbit_full(lab: Lab) -> Table:
     everything = "--queries data/cifar10/test --database data/cifar10/train -k 1000"
-    yield from unsupervised(lab, {"ResNet-50": RESNET}, CIFAR, everything)
+    backbone = {"ResNet-18": "--backbone resnet18 --input-size 128"}
+    yield from unsupervised(lab, backbone, CIFAR, everything)
 
 
 def deepbit_vgg(lab: Lab) -> Table:

@@ -28,7 +28,7 @@ def sorted_rows(distances: Any) -> list[list[int]]:
 class Faiss:
     def __init__(self, codes: Codes) -> None:
         self.codes = codes
-        self.flat = faiss.IndexBinaryFlat(codes.shape[1] * 8)
+        self.flat: Any = faiss.IndexBinaryFlat(codes.shape[1] * 8)
         self.flat.add(codes)
 
     def nearest(self, inputs: Inputs, k: int) -> Contender:

@@ -29,7 +29,7 @@ SERVING = b"\x08\x01"
 
 def pictures() -> list[bytes]:
     """Good ones of several sizes, and then some that are cut short or are not pictures."""
-    files = []
+    files: list[bytes] = []
     for size in [(500, 375)] * 12 + [(2000, 1500)] * 2:
         noise = np.random.default_rng(len(files)).integers(0, 256, (48, 64, 3), dtype=np.uint8)
         Image.fromarray(noise).resize(size).save(out := io.BytesIO(), "JPEG", quality=85)
@@ -113,7 +113,8 @@ class Soak:
 
 
 def stored(server: Server, collection: str) -> dict[str, bytes]:
-    request, items = messages.ListRequest(collection=collection, page_size=10_000), {}
+    request = messages.ListRequest(collection=collection, page_size=10_000)
+    items: dict[str, bytes] = {}
     while True:
         page = server.api.List(request)
         items |= {item.id: item.code for item in page.items}

@@ -100,7 +100,7 @@ pub struct Storage {
     #[arg(long, env = "LOOKALIKE_SEAL_BYTES", value_name = "SIZE", value_parser = size)]
     seal_bytes: Option<u64>,
 
-    /// The largest merged segment, up to 2GiB; a merge takes about twice this in memory [default: 64MiB]
+    /// The largest merged segment, up to 2GiB; a merge takes about twice this in memory [default: 48MiB]
     #[arg(long, env = "LOOKALIKE_SEGMENT_BYTES", value_name = "SIZE", value_parser = size)]
     segment_bytes: Option<u64>,
 }

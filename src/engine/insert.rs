@@ -101,7 +101,9 @@ impl InsertRequest {
                 Some(Content::Code(code)) => code.len(),
                 None => 0,
             };
-            192 + item.id.len() + content + item.attributes.as_ref().map_or(0, |a| a.size() * 8)
+            // The least that a map takes is one node of its tree.
+            let attributes = item.attributes.as_ref().map_or(0, Attributes::size);
+            192 + item.id.len() + content + if attributes == 0 { 0 } else { 640 + attributes * 8 }
         };
         self.items.iter().map(of_item).sum()
     }

@@ -29,6 +29,10 @@ pub(super) trait DiskFile: Write + Send {
 /// The ending of a file that is still being written.
 pub(super) const UNFINISHED: &str = ".unfinished";
 
+/// Linux caches a file in pieces no larger than its writes. Whole, aligned ones of this size can be
+/// mapped as huge pages, which a scan reads faster.
+pub(super) const HUGE_PAGE: usize = 2 << 20;
+
 impl dyn Disk {
     /// Makes or replaces a file durably. A crash leaves the old file or the whole new one.
     pub fn put<T>(
@@ -40,7 +44,7 @@ impl dyn Disk {
         let write = || {
             let mut file = self.append(&unfinished)?;
             file.truncate(0)?;
-            let mut out = BufWriter::with_capacity(1 << 20, file);
+            let mut out = BufWriter::with_capacity(HUGE_PAGE, file);
             let value = fill(&mut out)?;
             out.into_inner()?.sync()?;
             self.rename(&unfinished, name)?;

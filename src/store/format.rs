@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::{self, Write};
 
-use super::disk::{UNFINISHED, damaged};
+use super::disk::{HUGE_PAGE, UNFINISHED, damaged};
 use crate::domain::{Error, Result};
 
 #[cfg(target_endian = "big")]
@@ -140,7 +140,8 @@ pub struct Summing<'a> {
 
 impl Write for Summing<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.out.write(bytes)?;
+        let written =
+            self.out.write(&bytes[..bytes.len().min(HUGE_PAGE - self.position % HUGE_PAGE)])?;
         self.sum.update(&bytes[..written]);
         self.position += written;
         Ok(written)

@@ -10,11 +10,11 @@ use super::collection::{Collection, Part};
 use super::disk::Disk;
 use super::format::FileName;
 use super::manifest::{Manifest, PartEntry};
-use super::policy;
 use super::recovery::files;
 use super::segment::{Draft, Segment, SegmentFile, assign_cells};
 use super::snapshot::Snapshot;
 use super::writer::Writer;
+use super::{heap, policy};
 use crate::domain::{Context, Error, Result};
 use crate::metrics::{self, Stage};
 
@@ -54,7 +54,7 @@ impl Keeper {
                 "background sealing has stopped; restart the server",
             )));
         });
-        let mut failing = false;
+        let (mut failing, mut has_worked) = (false, false);
         loop {
             let closing = writer.is_closing();
             let step = self.step();
@@ -64,9 +64,17 @@ impl Keeper {
             failing = step.as_ref().inspect_err(|_| metrics::upkeep_failed()).is_err();
             writer.report(step.clone().err());
             match step {
-                Ok(true) => {}
+                Ok(true) => has_worked = true,
                 _ if closing => return,
-                _ => writer.rest(),
+                _ => {
+                    writer.rest();
+                    if writer.is_idle()
+                        && self.retired.is_empty()
+                        && std::mem::take(&mut has_worked)
+                    {
+                        heap::trim();
+                    }
+                }
             }
         }
     }
@@ -92,7 +100,10 @@ impl Keeper {
         } else if optional
             && let Some((collection, parts)) = self.find(|p| policy::compact(p, &tuning))
         {
+            // A merge is the peak of the heap, so neither it nor what came before may add to the other.
+            heap::trim();
             self.rewrite(&collection, &parts, |_| {}).inspect_err(|_| self.postponed = true)?;
+            heap::trim();
         } else if self.writer.checkpoint_is_due() {
             (self.checkpoint, self.log) = self.writer.begin_checkpoint()?;
             (self.unsaved, self.postponed) = (true, false);

@@ -8,6 +8,7 @@ mod buffer;
 mod collection;
 mod disk;
 mod format;
+mod heap;
 mod keeper;
 mod log;
 mod manifest;

@@ -92,6 +92,10 @@ impl Writer {
         Ok(())
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.state.lock().backlog == 0
+    }
+
     pub fn checkpoint_is_due(&self) -> bool {
         let state = self.state.lock();
         let resting = state.closing || state.last_write.elapsed() >= IDLE;

@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import kubelet
@@ -90,7 +91,7 @@ def test_shards_and_an_encoder_serve_each_other_over_mutual_tls(
     with ExitStack() as stack:
         nodes = {}
         for role, host in hosts.items():
-            pod = wait_for(lambda role=role: namespace.get("pod", f"lookalike-{role}-0"))
+            pod = wait_for(partial(namespace.get, "pod", f"lookalike-{role}-0"))
             (spec,) = pod["spec"]["containers"]
             assert ("--model=none" in spec["args"]) == (role != "encoder")
             # In place of the cluster's DNS.
