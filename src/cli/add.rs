@@ -91,6 +91,12 @@ impl Add {
         let client = target.connect_to_encode(Missing::Create, collection, &self.encoding).await?;
         let model = self.encoding.model.as_deref().filter(|_| target.is_remote());
         prepare_for_pictures(&client, collection, model, !self.no_thumbnails).await?;
+        if self.skip_copies && !client.collection(collection).await?.thumbnails {
+            return Err(Error::precondition(format!(
+                "--skip-copies compares thumbnails, which the collection {collection} does not keep; \
+                 turn them on with `lookalike collection set {collection} --thumbnails true`"
+            )));
+        }
 
         let max_bytes = self.encoding.compute.limits().max_bytes;
         let adding = Adding {

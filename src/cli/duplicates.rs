@@ -3,6 +3,7 @@
 mod report;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 use futures::TryStreamExt;
@@ -15,7 +16,7 @@ use super::progress::Bar;
 use super::serve::Setup;
 use super::target::{Encoding, Missing, Place};
 use crate::client::Client;
-use crate::domain::{Progress, Result, Unit};
+use crate::domain::{Error, Progress, Result, Unit};
 use crate::files::Replacement;
 use crate::model;
 use crate::wire::v1::duplicate_group::Kind;
@@ -75,13 +76,14 @@ impl Duplicates {
                 skip_copies: false,
             };
             let summary = adding.add(&mut walk, output).await?;
-            conclude(summary.added, summary.named_failed)?;
-            self.find(&client, "", report, output).await
+            conclude(summary.added, false)?;
+            self.find(&client, "", report, output).await?;
+            conclude(summary.added, summary.named_failed)
         };
         // The temporary store holds thumbnails, so it must go even if the user interrupts.
         let outcome = until_interrupted(work).await;
         drop(client);
-        server.shut_down(std::time::Duration::ZERO).await.and(outcome)
+        server.shut_down(Duration::ZERO).await.and(outcome)
     }
 
     async fn find(
@@ -130,7 +132,7 @@ impl Duplicates {
 async fn until_interrupted(work: impl Future<Output = Result<()>>) -> Result<()> {
     tokio::select! {
         outcome = work => outcome,
-        _ = tokio::signal::ctrl_c() => Err(crate::domain::Error::unavailable("interrupted")),
+        _ = tokio::signal::ctrl_c() => Err(Error::unavailable("interrupted")),
     }
 }
 

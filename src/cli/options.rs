@@ -96,7 +96,7 @@ impl Compute {
 #[derive(Args)]
 #[command(next_help_heading = "Storage")]
 pub struct Storage {
-    /// Seal writes into segments once the log holds this much [default: 16MiB]
+    /// Seal writes into segments once the log holds this much [default: 12MiB]
     #[arg(long, env = "LOOKALIKE_SEAL_BYTES", value_name = "SIZE", value_parser = size)]
     seal_bytes: Option<u64>,
 

@@ -17,7 +17,7 @@ pub struct Tuning {
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { seal_bytes: 16 << 20, segment_bytes: 48 << 20, group_rows: 50_000 }
+        Self { seal_bytes: 12 << 20, segment_bytes: 48 << 20, group_rows: 50_000 }
     }
 }
 

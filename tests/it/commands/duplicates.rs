@@ -35,6 +35,7 @@ fn add_keeps_thumbnails_unless_told_not_to_and_can_skip_copies() {
     assert_eq!(home.json("duplicates")[0]["kind"], "copy");
     home.ok("add album --model tiny.onnx -c bare --no-thumbnails");
     assert_eq!(home.json("duplicates -c bare")[0]["kind"], "similar");
+    home.fails("add album -c bare --skip-copies", "--thumbnails true");
 
     let lines = home.json("add album --model tiny.onnx -c unique --skip-copies --id-prefix ''");
     assert_eq!(lines[0], json!({"path": home.path("album/small.png"), "copy_of": "<b>.jpg"}));
