@@ -56,8 +56,9 @@ def as_seen(path: Path) -> Image.Image:
         picture = words.point([round(v / 257) for v in range(65536)], "L")
         picture.putalpha(opacity)
     elif file.startswith(b"\x89PNG") and picture.mode == "L" and "transparency" in picture.info:
-        # Pillow scales greys of 2 and 4 bits, but not their transparent level.
-        picture.info["transparency"] *= 255 // (2 ** file[24] - 1)
+        # Before 13.1, Pillow scales greys of 2 and 4 bits, but not their transparent level.
+        level = file[file.index(b"tRNS") + 5]
+        picture.info["transparency"] = level * 255 // (2 ** file[24] - 1)
     opacity = picture.convert("RGBA").getchannel("A")
     if icc:
         profile = ImageCms.ImageCmsProfile(io.BytesIO(icc))
