@@ -124,6 +124,7 @@ def own(lab: Lab) -> Table:
     methods = {
         "itq": "itq --images own-all.csv",
         "deepbit": "deepbit --images own-all.csv",
+        "itq, on the labelled": "itq --images own-labelled.csv",
         "msfp": "msfp --images own-labelled.csv",
         "pts3h": "pts3h --images own-labelled.csv --unlabelled own-all.csv",
     }
