@@ -21,7 +21,11 @@ rng = np.random.default_rng(0)
 
 
 def random_codes(count: int, bits: int) -> Codes:
-    codes = rng.integers(0, 256, (count, (bits + 7) // 8), dtype=np.uint8)
+    return unpadded(rng.integers(0, 256, (count, (bits + 7) // 8), dtype=np.uint8), bits)
+
+
+def unpadded(codes: Codes, bits: int) -> Codes:
+    """Clears the bits past the width."""
     codes[:, -1] &= 0xFF << (-bits % 8) & 0xFF
     return codes
 
@@ -161,9 +165,8 @@ def shapes(server: Server, items: int) -> Iterator[Row]:
     for bits in (12, 48):
         ten = random_codes(10, bits)
         work = f"Lone query, {short(items // 10)} x {bits} bits on ten codes"
-        yield against_faiss(
-            server, work, bits, around(ten, items // 10, 0), around(ten, QUERIES, 0.02), 7
-        )
+        queries = unpadded(around(ten, QUERIES, 0.02), bits)
+        yield against_faiss(server, work, bits, around(ten, items // 10, 0), queries, 7)
     for count, bits in [
         (items // 100, 256),
         (items // 10, 256),

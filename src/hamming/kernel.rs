@@ -2,8 +2,9 @@
 //! still planes, and unpack only the rows that pass.
 //!
 //! The arithmetic is the same for one query and for many, but the order of the loops is not. One
-//! query is limited by memory, so it *streams* long runs of a few planes, and leaves a run
-//! once no row in it can pass. Many are limited by arithmetic, so they share one *tile* copied into the cache.
+//! query is limited by memory, so it *streams* long runs of a few planes, and leaves each part
+//! of a run once no row in it can pass. Many are limited by arithmetic, so they share one *tile*
+//! copied into the cache.
 
 #![allow(unsafe_code)]
 
@@ -158,23 +159,29 @@ impl Scan<'_, '_> {
         let zero_counts: [&[V]; BITS] = std::array::from_fn(|bit| run(planes.width().bits() + bit));
         let totals = reserve::<V>(self.scratch, tiles.len() * BITS).as_chunks_mut::<BITS>().0;
 
-        let (passes, ahead) = (probe.pattern.passes(), length.min(AHEAD * V::PER_LINE));
+        // The vectors in which some row may still pass. Only their lines of later planes are read.
+        let mut hopeful: [u16; RUN * 8] = std::array::from_fn(|index| index as u16);
+        let (passes, mut count) = (probe.pattern.passes(), length);
         for (number, pass) in passes.iter().enumerate() {
             let is_last = number + 1 == passes.len();
             let runs = pass.map(|plane| run(plane.into()));
             let next_runs = passes.get(number + 1).unwrap_or(pass).map(|plane| run(plane.into()));
             let so_far = probe.pattern.bar_after(number + 1, probe.bar.distance);
-            let mut hopeful = so_far.is_none();
+            let (ahead, mut kept) = (count.min(AHEAD * V::PER_LINE), 0);
 
-            for (index, saved) in totals[..length].iter_mut().enumerate() {
-                if index % V::PER_LINE == 0 {
-                    let (runs, at) = match (index + ahead).checked_sub(length) {
-                        None => (&runs, index + ahead),
-                        Some(past) => (&next_runs, past),
-                    };
+            for place in 0..count {
+                let coming = match (place + ahead).checked_sub(count) {
+                    None => Some((&runs, usize::from(hopeful[place + ahead]))),
+                    Some(past) => (past < kept).then_some((&next_runs, hopeful[past].into())),
+                };
+                if let Some((runs, at)) = coming
+                    && (at % V::PER_LINE == 0 || count < length)
+                {
                     runs.iter().for_each(|run| V::prefetch(run.as_ptr().wrapping_add(at)));
                 }
-                // SAFETY: every run is `length` long, and `index` is less.
+                let index = usize::from(hopeful[place]);
+                let saved = &mut totals[..length][index];
+                // SAFETY: every run is `length` long, and the line above checked that `index` is less.
                 let at = |run: &[V]| unsafe { *run.get_unchecked(index) };
                 let mut total = if number == 0 { gather(&zero_counts, at) } else { *saved };
                 add(&mut total, gather(&runs, at));
@@ -182,12 +189,14 @@ impl Scan<'_, '_> {
                     probe.judge(total, tiles.start * V::PER_LINE + index, planes.rows());
                     continue;
                 }
-                *saved = total;
-                if let (false, Some(bar)) = (hopeful, &so_far) {
-                    hopeful = !passing(&total, bar).is_zero();
-                }
+                (*saved, hopeful[kept]) = (total, index as u16);
+                kept += match &so_far {
+                    Some(bar) => usize::from(!passing(&total, bar).is_zero()),
+                    None => 1,
+                };
             }
-            if !hopeful {
+            count = kept;
+            if count == 0 {
                 return;
             }
         }
