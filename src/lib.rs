@@ -7,6 +7,7 @@ pub mod client;
 pub mod cluster;
 pub mod dataset;
 pub mod domain;
+pub mod duplicates;
 pub mod encoder;
 pub mod engine;
 pub mod eval;

@@ -310,6 +310,7 @@ impl Adding<'_> {
                         collection: collection.clone(),
                         ids,
                         filter: String::new(),
+                        ..Default::default()
                     };
                     pruned += self.client.delete(request).await?;
                 }

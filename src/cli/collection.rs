@@ -137,7 +137,10 @@ impl CollectionCommand {
                 confirm_deletion(&client.collection(&name).await?, &name, yes)?;
                 client
                     .collections()
-                    .delete_collection(DeleteCollectionRequest { name: name.clone() })
+                    .delete_collection(DeleteCollectionRequest {
+                        name: name.clone(),
+                        ..Default::default()
+                    })
                     .await?;
                 output.emit(json!({"deleted": name}), || format!("Deleted the collection {name}."))
             }
@@ -157,6 +160,7 @@ impl AliasCommand {
                     alias: alias.clone(),
                     collection: collection.clone(),
                     replace_collection: replace,
+                    ..Default::default()
                 };
                 client.collections().set_alias(request).await?;
                 output.emit(json!({"alias": alias, "collection": collection}), || {
@@ -164,7 +168,7 @@ impl AliasCommand {
                 })
             }
             Self::Delete { alias, target } => {
-                let request = DeleteAliasRequest { alias: alias.clone() };
+                let request = DeleteAliasRequest { alias: alias.clone(), ..Default::default() };
                 target.connect(Missing::Fail).await?.collections().delete_alias(request).await?;
                 output.emit(json!({"deleted": alias}), || format!("Deleted the alias {alias}."))
             }
@@ -178,12 +182,21 @@ pub async fn create(
     codes: Codes,
     thumbnails: bool,
 ) -> Result<Collection> {
-    let request = CreateCollectionRequest { name: name.into(), codes: Some(codes), thumbnails };
+    let request = CreateCollectionRequest {
+        name: name.into(),
+        codes: Some(codes),
+        thumbnails,
+        ..Default::default()
+    };
     Ok(client.collections().create_collection(request).await?.into_inner())
 }
 
 async fn set_thumbnails(client: &Client, name: &str, thumbnails: bool) -> Result<Collection> {
-    let request = UpdateCollectionRequest { name: name.into(), thumbnails: Some(thumbnails) };
+    let request = UpdateCollectionRequest {
+        name: name.into(),
+        thumbnails: Some(thumbnails),
+        ..Default::default()
+    };
     Ok(client.collections().update_collection(request).await?.into_inner())
 }
 

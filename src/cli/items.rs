@@ -162,8 +162,10 @@ impl SetAttributes {
         attributes.retain(|_, value| !value.is_null());
 
         let items = vec![AttributeUpdate { id: self.id, attributes: Some(from_json(attributes)) }];
-        let response =
-            client.set_attributes(SetAttributesRequest { collection, items }).await?.into_inner();
+        let response = client
+            .set_attributes(SetAttributesRequest { collection, items, ..Default::default() })
+            .await?
+            .into_inner();
         match response.errors.into_iter().find_map(|failure| failure.error) {
             Some(error) => Err(error.into()),
             None => output.emit(json!({"updated": 1, "sequence": response.sequence}), || {
@@ -179,7 +181,12 @@ impl Delete {
         let by_ids = self.ids.chunks(MAX_ITEMS).map(|ids| (ids.to_vec(), String::new()));
         let (mut deleted, mut sequence) = (0, 0);
         for (ids, filter) in by_ids.chain(self.filter.map(|filter| (Vec::new(), filter))) {
-            let request = DeleteRequest { collection: self.place.collection.clone(), ids, filter };
+            let request = DeleteRequest {
+                collection: self.place.collection.clone(),
+                ids,
+                filter,
+                ..Default::default()
+            };
             let response = client.delete(request).await?.into_inner();
             (deleted, sequence) = (deleted + response.deleted, response.sequence);
         }

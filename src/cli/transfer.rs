@@ -142,6 +142,7 @@ impl Import {
             items: Vec::new(),
             fingerprint: self.fingerprint,
             skip_copies: false,
+            ..Default::default()
         };
         let reader =
             std::thread::spawn(move || send(records, &self.id_prefix, &empty, &requests, &origins));

@@ -17,7 +17,7 @@ use super::restore::Followed;
 use super::{Bucket, blocking};
 use crate::domain::{Error, ErrorKind, Result};
 use crate::metrics::{self, Counted, Stage};
-use crate::store::{Op, Outcome, Record, Snapshot};
+use crate::store::{Outcome, Record, Snapshot, Write};
 
 /// How often the log is looked at when no peer has told of a write.
 const POLL: Duration = Duration::from_secs(1);
@@ -35,7 +35,7 @@ const WRITE_LIFETIME: Duration = Duration::from_secs(20);
 pub(super) const END: u64 = u64::MAX;
 
 pub(super) enum Job {
-    Write(Op, Writer),
+    Write(Write, Writer),
     /// Follow the log to this sequence number, or to its end if that comes first.
     Reach(u64, oneshot::Sender<Result<()>>),
 }
@@ -66,7 +66,7 @@ pub(super) async fn start(
     Ok((replica, jobs))
 }
 
-type Writes = Vec<(Op, Writer)>;
+type Writes = Vec<(Write, Writer)>;
 
 fn answer(writes: Writes, outcomes: impl IntoIterator<Item = Result<Outcome>>) {
     writes
@@ -79,8 +79,10 @@ fn answer(writes: Writes, outcomes: impl IntoIterator<Item = Result<Outcome>>) {
 fn rehearse(snapshot: &Snapshot, writes: Writes) -> (Writes, Vec<Result<Outcome>>, Vec<u8>) {
     let (ops, writers): (Vec<_>, Vec<_>) = writes.into_iter().unzip();
     let outcomes = snapshot.rehearse(&ops);
-    let accepted =
-        ops.iter().zip(&outcomes).filter_map(|(op, outcome)| outcome.is_ok().then_some(op));
+    let accepted = ops
+        .iter()
+        .zip(&outcomes)
+        .filter_map(|(op, outcome)| Outcome::is_new(outcome).then_some(op));
     let record = Record::encode(snapshot.sequence, &accepted.collect::<Vec<_>>());
     (ops.into_iter().zip(writers).collect(), outcomes, record)
 }
@@ -102,7 +104,7 @@ impl Follower {
             while let Some(job) = next {
                 match job {
                     Job::Write(op, writer) => {
-                        weight += op.weight();
+                        weight += op.op.weight();
                         writes.push((op, writer));
                     }
                     Job::Reach(sequence, reply) => {
@@ -155,7 +157,7 @@ impl Follower {
         let mut has_seen_the_end = false;
         loop {
             self.wait_for_turn(since).await;
-            let is_late = |(_, writer): &mut (Op, Writer)| {
+            let is_late = |(_, writer): &mut (Write, Writer)| {
                 writer.reply.is_closed() || writer.since.elapsed() > WRITE_LIFETIME
             };
             let late =
@@ -169,7 +171,7 @@ impl Follower {
             (*writes, outcomes, record) = blocking(move || Ok(rehearse(&snapshot, taken))).await?;
 
             // A refusal too must know of every write that was acknowledged before it.
-            if outcomes.iter().all(Result::is_err) {
+            if !outcomes.iter().any(Outcome::is_new) {
                 if std::mem::replace(&mut has_seen_the_end, true) {
                     answer(std::mem::take(writes), outcomes);
                     return Ok(());
@@ -190,11 +192,11 @@ impl Follower {
                     let ops = ops
                         .into_iter()
                         .zip(&outcomes)
-                        .filter_map(|(op, outcome)| outcome.is_ok().then_some(op))
+                        .filter_map(|(op, outcome)| Outcome::is_new(outcome).then_some(op))
                         .collect();
                     // The write is durable. If the cache cannot take it, following the log will say so.
                     if let Ok(effects) =
-                        blocking(move || store.replay(&Record { follows, ops })).await
+                        blocking(move || store.replay(&Record { follows, writes: ops })).await
                     {
                         self.replica.note(effects, record.len());
                         self.replica.progress.send_modify(|progress| progress.confirmed = started);

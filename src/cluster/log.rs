@@ -11,7 +11,7 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::Bucket;
 use crate::domain::{Context, Error, Result};
-use crate::store::Magic;
+use crate::store::{Magic, Version};
 
 const FOLDER: &str = "log";
 
@@ -29,6 +29,7 @@ pub(super) struct Entry {
     id: BatchId,
     /// An encoded `store::Record`. A stub's is empty.
     pub record: Bytes,
+    pub version: Version,
 }
 
 pub(super) struct Listed {
@@ -56,7 +57,7 @@ fn decode(object: Bytes) -> Result<Entry> {
     let body = Magic::BATCH.unwrap(&object, None)?;
     let (&id, record) =
         body.split_first_chunk().ok_or_else(|| Error::corrupt("it is cut short"))?;
-    Ok(Entry { id, record: object.slice_ref(record) })
+    Ok(Entry { id, record: object.slice_ref(record), version: Magic::BATCH.check_header(&object)? })
 }
 
 impl Bucket {

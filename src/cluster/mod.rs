@@ -38,7 +38,7 @@ use upkeep::Upkeep;
 
 use crate::domain::{Error, Result, Shard};
 use crate::metrics::Queue;
-use crate::store::{Op, Outcome, Store, Tuning};
+use crate::store::{Outcome, Store, Tuning, Write};
 
 /// Changes with the questions and answers that nodes exchange.
 const PROTOCOL: u32 = 1;
@@ -171,12 +171,12 @@ impl Node {
 
     /// As [`Store::submit`], but durable means in the bucket. The outcome has the sequence number
     /// only: each shard has its own [`Node::effect`].
-    pub async fn submit(&self, op: Op) -> impl Future<Output = Result<Outcome>> + use<> {
+    pub async fn submit(&self, write: Write) -> impl Future<Output = Result<Outcome>> + use<> {
         let ((reply, outcome), peers) = (oneshot::channel(), self.peers.clone());
         _ = self
             .jobs
             .send(Job::Write(
-                op,
+                write,
                 Writer { reply, since: Instant::now(), _waiting: Queue::Write.enter() },
             ))
             .await;

@@ -242,7 +242,10 @@ async fn apply(
         return Ok(Followed::Overtaken);
     }
     let (store, bytes) = (store.clone(), entry.record.len());
-    applied(blocking(move || store.replay(&Record::decode(&entry.record)?)).await?, bytes);
+    applied(
+        blocking(move || store.replay(&Record::decode(entry.version, &entry.record)?)).await?,
+        bytes,
+    );
     Ok(Followed::Arrived)
 }
 

@@ -83,6 +83,11 @@ impl Code {
         Ok(Self(packed))
     }
 
+    /// For bytes that were checked when they were stored.
+    pub(crate) fn stored(packed: &[u8]) -> Self {
+        Self(Bytes::copy_from_slice(packed))
+    }
+
     /// The code of a network's outputs: a bit is set where the output is above zero.
     pub fn from_outputs(outputs: &[f32]) -> Self {
         Self::from_bits(outputs.iter().map(|&output| output > 0.0))

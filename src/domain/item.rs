@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Code, Error, Result, excerpt};
+use super::{Blobs, Code, Error, Result, excerpt};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Item {
     pub id: Id,
     pub code: Code,
     pub attributes: Attributes,
-    /// What `picture::Thumbnail` reads. Empty if there is none, or if it was not asked for.
-    pub thumbnail: Vec<u8>,
+    /// Empty if there are none, or if they were not asked for.
+    pub blobs: Blobs,
 }
 
 /// Any text of 1 to 1,024 bytes. Ids order as their bytes do.
@@ -55,7 +55,6 @@ impl From<Id> for String {
     }
 }
 
-/// The log stores the variants by position: add new ones at the end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Value {
     Text(String),

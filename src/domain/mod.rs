@@ -1,5 +1,6 @@
 //! The words that every other module speaks. Nothing here does I/O.
 
+mod blobs;
 mod code;
 mod error;
 pub mod filter;
@@ -8,6 +9,7 @@ mod name;
 mod progress;
 mod shard;
 
+pub use blobs::{BlobKind, Blobs};
 pub use code::{Code, Width};
 pub use error::{Context, Error, ErrorKind, Result, excerpt};
 pub use filter::{Fields, Filter};

@@ -16,7 +16,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use super::queue::Queue;
 use super::session::require_finite;
 use super::{Device, Lane, Options, Session};
-use crate::domain::{Code, Context, Error, Progress, Result, Silent};
+use crate::domain::{Blobs, Code, Context, Error, Progress, Result, Silent};
 use crate::metrics::{self, Stage};
 use crate::model::{Model, Precision, Tensor};
 use crate::picture::{Decoder, Resize};
@@ -34,8 +34,8 @@ pub struct Encoded {
     pub outputs: Vec<f32>,
     /// Whether the picture is one colour throughout.
     pub flat: bool,
-    /// Empty unless it was asked for.
-    pub thumbnail: Vec<u8>,
+    /// What a collection keeps of the picture. Empty unless a thumbnail was asked for.
+    pub blobs: Blobs,
 }
 
 /// Dropping it waits for the work that has begun.
@@ -75,7 +75,7 @@ struct Input {
     size: [usize; 2],
     pixels: Vec<f32>,
     flat: bool,
-    thumbnail: Vec<u8>,
+    blobs: Blobs,
 }
 
 impl Encoder {
@@ -194,13 +194,13 @@ impl Shared {
 
     fn decode(&self, image: &[u8], wants_thumbnail: bool) -> Result<Input> {
         let preprocess = &self.model.card().preprocess;
-        let (picture, thumbnail) = if wants_thumbnail {
+        let (picture, blobs) = if wants_thumbnail {
             self.decoder.decode_with_thumbnail(image, &preprocess.resize)?
         } else {
-            (self.decoder.decode(image, &preprocess.resize)?, Vec::new())
+            (self.decoder.decode(image, &preprocess.resize)?, Blobs::default())
         };
         let size = [picture.height() as usize, picture.width() as usize];
-        Ok(Input { size, pixels: preprocess.tensor(&picture), flat: picture.is_flat(), thumbnail })
+        Ok(Input { size, pixels: preprocess.tensor(&picture), flat: picture.is_flat(), blobs })
     }
 }
 
@@ -243,9 +243,9 @@ impl Runner {
 }
 
 impl Encoded {
-    fn new(outputs: &[f32], Input { flat, thumbnail, .. }: Input) -> Result<Self> {
+    fn new(outputs: &[f32], Input { flat, blobs, .. }: Input) -> Result<Self> {
         require_finite(outputs)?;
-        Ok(Self { code: Code::from_outputs(outputs), outputs: outputs.into(), flat, thumbnail })
+        Ok(Self { code: Code::from_outputs(outputs), outputs: outputs.into(), flat, blobs })
     }
 }
 

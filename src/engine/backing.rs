@@ -60,6 +60,7 @@ impl Backing {
 
     /// See [`Store::submit`].
     pub(super) async fn submit(&self, op: Op) -> impl Future<Output = Result<Outcome>> + use<> {
+        let op = op.into();
         match self {
             Self::Alone(store) => store.submit(op).map(Either::Left).await,
             Self::Node(node) => node.submit(op).map(Either::Right).await,

@@ -37,7 +37,7 @@ impl Engine {
             max_distance: Some(radius),
             filter: String::new(),
             after: None,
-            judge: Judge::Pixels(Thumbnail::for_comparing(&item.thumbnail).into()),
+            judge: Judge::Pixels(Thumbnail::for_comparing(item.blobs.clone())),
         };
         let Nearest { lists, mut missing } =
             self.nearest(collection.id, sequence, items.iter().map(probe).collect()).await?;
@@ -58,7 +58,7 @@ impl Engine {
                     .filter(|found| found.score.is_some() && !written.contains(&found.id));
                 let earlier = kept.iter().filter(|earlier| {
                     earlier.code.distance(&item.code) <= radius
-                        && Thumbnail::are_copies(&earlier.thumbnail, &item.thumbnail)
+                        && Thumbnail::are_copies(&earlier.blobs, &item.blobs)
                 });
                 let original =
                     stored.map(|found| &found.id).chain(earlier.map(|item| &item.id)).next();

@@ -14,7 +14,7 @@ use tracing::Instrument;
 use super::coder::Coder;
 use super::limits::{ENTRY_BYTES, MAX_BATCH, MAX_ITEMS, REPLY_BYTES, UNREAD, check_count};
 use super::{Engine, SkippedCopy, check_fingerprint};
-use crate::domain::{Attributes, Code, Error, ErrorKind, Id, Item, Result};
+use crate::domain::{Attributes, Blobs, Code, Error, ErrorKind, Id, Item, Result};
 use crate::encoder::{Encoded, Lane};
 use crate::store::{Collection, Op};
 
@@ -235,18 +235,18 @@ async fn check(
         let attributes = attributes?;
         match content.ok_or_else(|| Error::invalid("the item has neither an image nor a code"))? {
             Content::Code(packed) => {
-                Ok((Code::new(packed, collection.width)?, attributes, Vec::new(), false))
+                Ok((Code::new(packed, collection.width)?, attributes, Blobs::default(), false))
             }
             Content::Image(image) => {
                 let encoder = encoder.as_ref().map_err(Error::clone)?;
                 let encoded = encoder.encode(image, Lane::Bulk, collection.thumbnails).await?;
-                Ok((encoded.code, attributes, encoded.thumbnail, encoded.flat))
+                Ok((encoded.code, attributes, encoded.blobs, encoded.flat))
             }
         }
     };
     match checked.await {
-        Ok((code, attributes, thumbnail, flat)) => Ok((
-            Item { id: Id::new(id).expect("the id was checked"), code, attributes, thumbnail },
+        Ok((code, attributes, blobs, flat)) => Ok((
+            Item { id: Id::new(id).expect("the id was checked"), code, attributes, blobs },
             flat,
         )),
         Err(error) => Err((id, error)),

@@ -11,7 +11,7 @@ use super::questions::Question;
 use super::{Engine, offload};
 use crate::cluster::is_the_nodes_own;
 use crate::cluster::messages::Topic;
-use crate::domain::{Attributes, Code, Error, Filter, Id, Result};
+use crate::domain::{Attributes, Blobs, Code, Error, Filter, Id, Result};
 use crate::index::{Match, Query};
 use crate::picture::Thumbnail;
 use crate::store::{Collection, CollectionId};
@@ -34,7 +34,7 @@ pub(super) enum Judge {
     /// A network's real outputs.
     Outputs(Vec<f32>),
     /// A thumbnail. Only its copies have a score.
-    Pixels(Vec<u8>),
+    Pixels(Blobs),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -136,7 +136,7 @@ fn describe(found: Vec<(Arc<Collection>, Vec<Match>)>, judges: &[Judge]) -> Vec<
                 Judge::Nothing => None,
                 Judge::Outputs(outputs) => Some(segment.code(rank).agreement(outputs)),
                 Judge::Pixels(ours) => {
-                    Thumbnail::are_copies(ours, segment.thumbnail(rank)).then_some(1.0)
+                    Thumbnail::are_copies(ours, &collection.blobs(segment, rank)).then_some(1.0)
                 }
             };
             Candidate { distance, id, score, attributes: None }

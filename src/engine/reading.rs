@@ -13,10 +13,10 @@ use super::limits::{ENTRY_BYTES, REPLY_BYTES};
 use super::questions::Question;
 use super::{Engine, offload};
 use crate::cluster::messages::Topic;
-use crate::domain::{Attributes, Filter, Id, Item, Result, Shard};
+use crate::domain::{BlobKind, Blobs, Filter, Id, Item, Result, Shard};
 use crate::index;
 use crate::picture::Thumbnail;
-use crate::store::{CollectionId, Segment};
+use crate::store::{Collection, CollectionId, Segment};
 
 /// How much of an item is wanted besides its id and code.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -49,7 +49,7 @@ pub(super) struct Listing {
 
 /// At least the bytes that an item takes in a reply.
 pub(super) fn size(item: &Item) -> usize {
-    let contents = item.code.as_bytes().len() + item.attributes.size() + item.thumbnail.len();
+    let contents = item.code.as_bytes().len() + item.attributes.size() + item.blobs.size();
     ENTRY_BYTES + item.id.as_str().len() + contents
 }
 
@@ -97,8 +97,9 @@ impl Question for Fetch {
             (engine.share(self.collection)?, self.ids.clone(), self.detail);
         offload(ids.len(), move || {
             let mut has_room = room();
-            let items =
-                ids.iter().map(|id| collection.find(id.as_str()).map(|place| detail.read(place)));
+            let items = ids.iter().map(|id| {
+                collection.find(id.as_str()).map(|place| detail.read(&collection, place))
+            });
             items.take_while_inclusive(|item| item.as_ref().is_none_or(&mut has_room)).collect()
         })
         .await
@@ -117,7 +118,7 @@ impl Question for Listing {
             let places = index::list(&collection, filter.as_ref(), &id_prefix, after.as_ref());
             places
                 .take(page_size.saturating_add(1))
-                .map(|place| detail.read(place))
+                .map(|place| detail.read(&collection, place))
                 .take_while_inclusive(room())
                 .collect()
         })
@@ -135,17 +136,18 @@ fn room() -> impl FnMut(&Item) -> bool {
 }
 
 impl Detail {
-    fn read(self, (segment, rank): (&Segment, u32)) -> Item {
-        let bare = |thumbnail: &[u8]| Item {
-            id: segment.id(rank),
-            code: segment.code(rank),
-            attributes: Attributes::default(),
-            thumbnail: thumbnail.into(),
+    fn read(self, collection: &Collection, (segment, rank): (&Segment, u32)) -> Item {
+        let attributes = match self {
+            Self::Id | Self::Likeness => Default::default(),
+            Self::Plain | Self::Thumbnail => segment.attributes(rank),
         };
-        match self {
-            Self::Id => bare(&[]),
-            Self::Likeness => bare(Thumbnail::for_comparing(segment.thumbnail(rank))),
-            Self::Plain | Self::Thumbnail => segment.item(rank, self == Self::Thumbnail),
-        }
+        let blobs = match self {
+            Self::Id | Self::Plain => Blobs::default(),
+            Self::Likeness => Thumbnail::for_comparing(collection.blobs(segment, rank)),
+            Self::Thumbnail => {
+                collection.blobs(segment, rank).only(|kind| kind == BlobKind::THUMBNAIL)
+            }
+        };
+        Item { id: segment.id(rank), code: segment.code(rank), attributes, blobs }
     }
 }

@@ -15,7 +15,7 @@ impl Collections for Services {
         &self,
         request: Request<CreateCollectionRequest>,
     ) -> Reply<Collection> {
-        let CreateCollectionRequest { name, codes, thumbnails } = request.into_inner();
+        let CreateCollectionRequest { name, codes, thumbnails, .. } = request.into_inner();
         respond(
             "CreateCollection",
             self.engine()?.create_collection(&name, codes.map(Into::into), thumbnails).await,
@@ -41,7 +41,7 @@ impl Collections for Services {
         &self,
         request: Request<UpdateCollectionRequest>,
     ) -> Reply<Collection> {
-        let UpdateCollectionRequest { name, thumbnails } = request.into_inner();
+        let UpdateCollectionRequest { name, thumbnails, .. } = request.into_inner();
         respond("UpdateCollection", self.engine()?.update_collection(&name, thumbnails).await)
     }
 
@@ -54,7 +54,7 @@ impl Collections for Services {
     }
 
     async fn set_alias(&self, request: Request<SetAliasRequest>) -> Reply<SetAliasResponse> {
-        let SetAliasRequest { alias, collection, replace_collection } = request.into_inner();
+        let SetAliasRequest { alias, collection, replace_collection, .. } = request.into_inner();
         let sequence = self.engine()?.set_alias(&alias, &collection, replace_collection).await;
         respond("SetAlias", sequence.map(|sequence| SetAliasResponse { sequence }))
     }

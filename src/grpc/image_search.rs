@@ -65,7 +65,7 @@ impl ImageSearch for Services {
         &self,
         request: Request<SetAttributesRequest>,
     ) -> Reply<SetAttributesResponse> {
-        let SetAttributesRequest { collection, items } = request.into_inner();
+        let SetAttributesRequest { collection, items, .. } = request.into_inner();
         let items = items.into_iter().map(Into::into).collect();
         respond("SetAttributes", self.engine()?.set_attributes(&collection, items).await)
     }
@@ -78,7 +78,7 @@ impl ImageSearch for Services {
     }
 
     async fn delete(&self, request: Request<DeleteRequest>) -> Reply<DeleteResponse> {
-        let DeleteRequest { collection, ids, filter } = request.into_inner();
+        let DeleteRequest { collection, ids, filter, .. } = request.into_inner();
         let outcome = self.engine()?.delete(&collection, ids, filter).await;
         respond(
             "Delete",

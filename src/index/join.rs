@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use roaring::RoaringBitmap;
 
 use super::{Pool, list};
-use crate::domain::{Code, Error, Filter, Id, Result, Width};
+use crate::domain::{Blobs, Code, Error, Filter, Id, Result, Width};
 use crate::hamming::{
     Collector, InstructionSet, Line, Pattern, Planes, Probe, RowSet, Scanner, TILE,
 };
@@ -52,6 +52,7 @@ pub struct Group {
 }
 
 pub struct Join<'a> {
+    collection: &'a Collection,
     /// The rows are the items in id order.
     items: Vec<(&'a Segment, u32)>,
     width: Width,
@@ -84,7 +85,7 @@ impl<'a> Join<'a> {
         let lines = Planes::lines_of(width, &codes);
         let (mut open, similar) = (RowSet::empty(items.len()), RowSet::empty(items.len()));
         open.invert();
-        Ok(Self { items, width, codes, lines, radii, open, similar, next: 0 })
+        Ok(Self { collection, items, width, codes, lines, radii, open, similar, next: 0 })
     }
 
     pub fn check_size(items: u64, width: Width) -> Result<()> {
@@ -140,8 +141,10 @@ impl<'a> Join<'a> {
             Pattern::new(&code, self.width)
         };
         let patterns: Vec<_> = leaders.par_iter().with_min_len(32).map(pattern).collect();
-        let reach =
-            |row| if self.thumbnail(row).is_empty() { self.radii.similar } else { self.radii.copy };
+        let reach = |row: u32| {
+            let (segment, rank) = self.items[row as usize];
+            if segment.has_blobs(rank) { self.radii.copy } else { self.radii.similar }
+        };
         let scan = |tiles: Range<usize>| {
             let mut near: Vec<_> = (leaders.iter())
                 .map(|&leader| Near { leader, radius: reach(leader), rows: RoaringBitmap::new() })
@@ -165,7 +168,7 @@ impl<'a> Join<'a> {
 
     /// Forms a leader's groups, unless an earlier leader of its round has taken it.
     fn lead(&mut self, leader: u32, near: &RoaringBitmap) -> Vec<Group> {
-        if !self.open.contains(leader) {
+        if !self.open.contains(leader) || near.is_empty() {
             return Vec::new();
         }
         let (mut copies, mut similar) = (Vec::new(), Vec::new());
@@ -175,7 +178,7 @@ impl<'a> Join<'a> {
                 continue;
             }
             let theirs = self.thumbnail(row);
-            if Thumbnail::are_copies(pixels, theirs) {
+            if Thumbnail::are_copies(&pixels, &theirs) {
                 copies.push(row);
                 self.open.remove(row);
             } else if is_free
@@ -204,9 +207,9 @@ impl<'a> Join<'a> {
         Code::distance_between(self.code(a), self.code(b))
     }
 
-    fn thumbnail(&self, row: u32) -> &'a [u8] {
+    fn thumbnail(&self, row: u32) -> Blobs {
         let (segment, rank) = self.items[row as usize];
-        segment.thumbnail(rank)
+        self.collection.blobs(segment, rank)
     }
 }
 

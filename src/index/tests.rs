@@ -110,7 +110,7 @@ impl World {
             id: self.id(),
             code: self.code(),
             attributes: attributes(&mut self.rng),
-            thumbnail: Vec::new(),
+            blobs: Default::default(),
         });
         let items: Vec<_> = new.collect();
         self.items.extend(items.iter().map(|item| (item.id.clone(), item.clone())));
@@ -165,7 +165,7 @@ impl World {
             let expected = self.items.values().filter(wanted).take(300).cloned();
             assert!(
                 list(&collection, filter.as_ref(), prefix, Some(&after))
-                    .map(|(segment, rank)| segment.item(rank, false))
+                    .map(|(segment, rank)| collection.item(segment, rank))
                     .take(300)
                     .eq(expected),
                 "{filter:?}"
@@ -244,7 +244,7 @@ fn equal_codes_give_the_same_top_ten_at_any_thread_count_order_and_stage() {
                 id: id.clone(),
                 code: code.clone(),
                 attributes: Attributes::default(),
-                thumbnail: Vec::new(),
+                blobs: Default::default(),
             };
             world.store.commit(Op::Put { collection: 1, items: ids.iter().map(item).collect() });
         }
@@ -266,7 +266,7 @@ fn when_only_the_farthest_items_match_they_all_come_back() {
             id: Id::new(n.to_string()).unwrap(),
             code,
             attributes: Attributes::new(values).unwrap(),
-            thumbnail: Vec::new(),
+            blobs: Default::default(),
         }
     };
     world.store.commit(Op::Put { collection: 1, items: (0..20_000).map(item).collect() });

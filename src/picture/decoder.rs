@@ -38,7 +38,7 @@ impl Decoder {
         &self,
         file: &[u8],
         resize: &Resize,
-    ) -> Result<(Picture, Vec<u8>)> {
+    ) -> Result<(Picture, crate::domain::Blobs)> {
         let (picture, shape) = self.run(file, resize, codec::decode)?;
         let size @ (width, height) = Thumbnail::size(shape);
         let is_whole = !matches!(resize, Resize::Crop { .. });

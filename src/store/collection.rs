@@ -8,7 +8,9 @@ use roaring::RoaringBitmap;
 use super::op::{CollectionId, ModelRef, Outcome};
 use super::policy;
 use super::segment::{Draft, IdHash, Segment, Selection};
-use crate::domain::{Attributes, Error, Fields, Filter, Id, Item, Name, Result, Shard, Width};
+use crate::domain::{
+    Attributes, Blobs, Error, Fields, Filter, Id, Item, Name, Result, Shard, Width,
+};
 
 /// A segment, less the rows that were deleted or replaced.
 #[derive(Clone)]
@@ -116,6 +118,17 @@ impl Collection {
         })
     }
 
+    /// Reads the blobs of an item of one of the parts, which may wait for the disk.
+    pub fn blobs(&self, segment: &Segment, rank: u32) -> Blobs {
+        super::format1::blobs(segment.thumbnail(rank))
+    }
+
+    /// The whole item.
+    pub fn item(&self, segment: &Segment, rank: u32) -> Item {
+        let (attributes, blobs) = (segment.attributes(rank), self.blobs(segment, rank));
+        Item { id: segment.id(rank), code: segment.code(rank), attributes, blobs }
+    }
+
     pub(super) fn learn<'a>(&mut self, written: impl Iterator<Item = &'a Attributes>) {
         for attributes in written {
             self.used = true;
@@ -149,8 +162,7 @@ impl Collection {
                 outcome.unknown.extend(shard.holds(id.as_str()).then_some(place));
                 continue;
             };
-            outcome.copied += segment.thumbnail(rank).len();
-            items.push(Item { attributes: attributes.clone(), ..segment.item(rank, true) });
+            items.push(Item { attributes: attributes.clone(), ..self.item(segment, rank) });
             if items.len() == 1000 {
                 self.put(std::mem::take(&mut items).iter().collect());
             }

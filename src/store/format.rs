@@ -9,7 +9,24 @@ use crate::domain::{Error, Result};
 #[cfg(target_endian = "big")]
 compile_error!("segments are mapped in place, and are little-endian");
 
-const VERSION: u32 = 1;
+/// The version of the format that a file or an object was written in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub(super) u32);
+
+impl Version {
+    pub const CURRENT: Self = Self(2);
+}
+
+/// Refuses a tag that this release does not know, unless it is odd, which says that it may be skipped.
+pub(super) fn check_skippable(tag: u32, kind: &str) -> Result<()> {
+    if tag % 2 == 1 { Ok(()) } else { Err(too_new(format!("it has a {kind} with the tag {tag}"))) }
+}
+
+pub(super) fn too_new(sign: impl fmt::Display) -> Error {
+    Error::precondition(format!(
+        "{sign}, which this release cannot read; use a newer release (nothing was changed)"
+    ))
+}
 
 /// The header fills a cache line, so that the body starts on one.
 pub(super) const HEADER: usize = 64;
@@ -84,19 +101,18 @@ impl Magic {
     pub fn header(self) -> [u8; HEADER] {
         let mut header = [0; HEADER];
         header[..8].copy_from_slice(self.0);
-        header[8..12].copy_from_slice(&VERSION.to_le_bytes());
+        header[8..12].copy_from_slice(&Version::CURRENT.0.to_le_bytes());
         header
     }
 
-    pub fn check_header(self, file: &[u8]) -> Result<()> {
+    pub fn check_header(self, file: &[u8]) -> Result<Version> {
         let header = file.get(..HEADER).filter(|header| header.starts_with(self.0));
         let header = header.ok_or_else(|| damaged("it does not begin as such a file does"))?;
-        match bytemuck::pod_read_unaligned::<u32>(&header[8..12]) {
-            version if version > VERSION => Err(Error::precondition(format!(
-                "its format version is {version}, and this release reads up to {VERSION}; \
-                 use a newer release (nothing was changed)"
-            ))),
-            _ if header == self.header() => Ok(()),
+        match Version(bytemuck::pod_read_unaligned(&header[8..12])) {
+            version if version > Version::CURRENT => {
+                Err(too_new(format!("its format version is {}", version.0)))
+            }
+            version if version.0 > 0 && header[12..].iter().all(|&byte| byte == 0) => Ok(version),
             _ => Err(damaged("its header is wrong")),
         }
     }

@@ -15,7 +15,7 @@ use std::io;
 use bytemuck::{Pod, Zeroable};
 
 use super::disk::{Disk, DiskFile, damaged};
-use super::format::{FileName, HEADER, Magic};
+use super::format::{FileName, HEADER, Magic, Version};
 use crate::domain::{Context, Result};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -42,8 +42,11 @@ impl Frame {
 }
 
 /// Passes each payload to `visit`, and returns where the last whole frame ends.
-pub(super) fn replay(file: &[u8], mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<u64> {
-    Magic::LOG.check_header(file)?;
+pub(super) fn replay(
+    file: &[u8],
+    mut visit: impl FnMut(Version, &[u8]) -> Result<()>,
+) -> Result<u64> {
+    let version = Magic::LOG.check_header(file)?;
     let payload_at = |offset| {
         let frame = Frame::read(file, offset)?;
         let payload = file[offset + size_of::<Frame>()..].get(..frame.length as usize)?;
@@ -52,7 +55,7 @@ pub(super) fn replay(file: &[u8], mut visit: impl FnMut(&[u8]) -> Result<()>) ->
     let mut end = HEADER;
     while let Some(payload) = payload_at(end) {
         if !payload.is_empty() {
-            visit(payload).context(|| format!("at byte {end}"))?;
+            visit(version, payload).context(|| format!("at byte {end}"))?;
         }
         end += size_of::<Frame>() + payload.len();
     }

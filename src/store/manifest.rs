@@ -134,6 +134,7 @@ impl Manifest {
             shard: self.shard,
             collections,
             names: Arc::new(self.names.clone()),
+            requests: Default::default(),
         })
     }
 

@@ -8,13 +8,16 @@ mod buffer;
 mod collection;
 mod disk;
 mod format;
+mod format1;
 mod heap;
 mod keeper;
 mod log;
 mod manifest;
 mod op;
 mod policy;
+mod record;
 mod recovery;
+mod requests;
 mod segment;
 mod snapshot;
 #[cfg(test)]
@@ -29,10 +32,12 @@ pub use backup::{Backup, restore};
 pub use collection::{Collection, Part};
 pub use disk::{Folder, make_private_folder};
 use format::FileName;
-pub use format::Magic;
-pub use op::{CollectionId, ModelRef, Op, Outcome, Record};
+pub use format::{Magic, Version};
+pub use op::{CollectionId, ModelRef, Op, Outcome, Write};
 use parking_lot::Mutex;
 pub use policy::Tuning;
+pub use record::Record;
+pub use requests::{REMEMBERED, RequestId};
 pub use segment::{Segment, Selection};
 pub use snapshot::Snapshot;
 use tokio::sync::{mpsc, oneshot};
@@ -47,7 +52,7 @@ const QUEUE: usize = 1024;
 /// A group takes no more writes once it weighs this much.
 const GROUP_BYTES: usize = 4 << 20;
 
-type Submission = (Op, oneshot::Sender<Result<Outcome>>, Counted);
+type Submission = (Write, oneshot::Sender<Result<Outcome>>, Counted);
 
 /// An open store. Dropping it finishes the queued writes and seals them.
 pub struct Store {
@@ -90,15 +95,15 @@ impl Store {
 
     /// Queues a write behind those submitted before it. The inner future ends once the write is
     /// durable and in every new snapshot; dropping it does not cancel the write.
-    pub async fn submit(&self, op: Op) -> impl Future<Output = Result<Outcome>> + use<> {
+    pub async fn submit(&self, write: Write) -> impl Future<Output = Result<Outcome>> + use<> {
         let (reply, outcome) = oneshot::channel();
         // A closed queue drops the reply, which the future below reports.
-        _ = self.queue.send(Some((op, reply, Queue::Write.enter()))).await;
+        _ = self.queue.send(Some((write, reply, Queue::Write.enter()))).await;
         async { outcome.await.unwrap_or_else(|_| Err(Error::unavailable("the store has closed"))) }
     }
 
     pub async fn commit(&self, op: Op) -> Result<Outcome> {
-        self.submit(op).await.await
+        self.submit(op.into()).await.await
     }
 
     /// Keeps a copy of a model with the store, until an opening finds that no collection uses it.
@@ -123,7 +128,7 @@ impl Store {
     pub fn replay(&self, record: &Record) -> Result<Vec<Outcome>> {
         self.writer.wait_for_room()?;
         record.check_follows(self.snapshot().sequence)?;
-        self.writer.commit(&record.ops).into_iter().collect()
+        self.writer.commit_with(&record.writes, Snapshot::replay).into_iter().collect()
     }
 
     /// Blocks until the queued writes are committed and sealed. Later writes fail.
@@ -173,11 +178,11 @@ fn commit_in_groups(writer: &Writer, mut queue: mpsc::Receiver<Option<Submission
         while let Some(submission) = next {
             match (submission, &room) {
                 (None, _) => queue.close(),
-                (Some((op, reply, _)), Err(error)) if op.adds_data() => {
+                (Some((op, reply, _)), Err(error)) if op.op.adds_data() => {
                     _ = reply.send(Err(error.clone()))
                 }
                 (Some((op, reply, _)), _) => {
-                    weight += op.weight();
+                    weight += op.op.weight();
                     ops.push(op);
                     replies.push(reply);
                 }

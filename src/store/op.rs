@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::disk::damaged;
+use super::requests::RequestId;
 use crate::domain::{Attributes, Id, Item, Name, Result, Width};
 
 /// The sequence number of a collection's creation. Unlike a name, it is never used again.
@@ -15,8 +15,7 @@ pub struct ModelRef {
     pub fingerprint: String,
 }
 
-/// The log stores the variants by position: add new ones at the end.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Op {
     Create {
         name: Name,
@@ -62,8 +61,7 @@ impl Op {
     /// What it costs to hold this in memory and to replay it, counted in bytes.
     pub fn weight(&self) -> usize {
         let of_item = |item: &Item| {
-            let contents =
-                item.code.as_bytes().len() + item.attributes.size() + item.thumbnail.len();
+            let contents = item.code.as_bytes().len() + item.attributes.size() + item.blobs.size();
             32 + item.id.as_str().len() + contents
         };
         let of_update =
@@ -86,28 +84,17 @@ impl Op {
     }
 }
 
-/// Ops that were committed together: a frame of a log file, or an object of a bucket's log.
-#[derive(Deserialize)]
-pub struct Record {
-    /// The sequence number before the first op's.
-    pub follows: u64,
-    pub ops: Vec<Op>,
+/// An op as a caller sent it.
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub op: Op,
+    /// If a write with this id has been committed, the op is not applied again.
+    pub request: Option<RequestId>,
 }
 
-impl Record {
-    pub fn encode(follows: u64, ops: &[&Op]) -> Vec<u8> {
-        postcard::to_stdvec(&(follows, ops)).expect("ops are plain data")
-    }
-
-    pub fn decode(bytes: &[u8]) -> Result<Self> {
-        postcard::from_bytes(bytes).map_err(damaged)
-    }
-
-    pub(super) fn check_follows(&self, sequence: u64) -> Result<()> {
-        if self.follows == sequence {
-            return Ok(());
-        }
-        Err(damaged(format!("the writes before it, from number {}, are missing", sequence + 1)))
+impl From<Op> for Write {
+    fn from(op: Op) -> Self {
+        Self { op, request: None }
     }
 }
 
@@ -118,6 +105,13 @@ pub struct Outcome {
     pub deleted: u64,
     /// The places, in `SetAttributes`, of ids that the collection does not have.
     pub unknown: Vec<usize>,
-    /// The bytes of thumbnails that `SetAttributes` copied into memory, which its weight leaves out.
-    pub(super) copied: usize,
+    /// The write had been committed before, and this is what it came to then.
+    pub repeated: bool,
+}
+
+impl Outcome {
+    /// Whether a write took a sequence number, and so belongs in the log.
+    pub fn is_new(outcome: &Result<Self>) -> bool {
+        outcome.as_ref().is_ok_and(|outcome| !outcome.repeated)
+    }
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::disk::{Disk, damaged};
-use super::format::{FileName, HEADER};
+use super::format::{FileName, HEADER, Magic, Version};
 use super::keeper::Keeper;
 use super::log::{self, Log};
 use super::manifest::Manifest;
-use super::op::{Op, Record};
 use super::policy::Tuning;
+use super::record::Record;
 use super::snapshot::Snapshot;
 use super::writer::Writer;
 use crate::domain::{Context, Result};
@@ -61,12 +61,12 @@ impl Recovered {
         }
 
         let (mut latest, mut logs, mut backlog) = (checkpoint.clone(), Vec::new(), 0);
-        let mut apply = |payload: &[u8]| {
-            let record = Record::decode(payload)?;
+        let mut apply = |version, payload: &[u8]| {
+            let record = Record::decode(version, payload)?;
             record.check_follows(latest.sequence)?;
-            backlog += record.ops.iter().map(Op::weight).sum::<usize>();
+            backlog += record.writes.iter().map(|write| write.op.weight()).sum::<usize>();
             latest
-                .apply(&record.ops)
+                .replay(&record.writes)
                 .into_iter()
                 .try_for_each(|outcome| outcome.map(drop).map_err(damaged))
         };
@@ -83,7 +83,11 @@ impl Recovered {
         let folder = || format!("cannot tidy {}", disk.path("").display());
         disk.sync_names().context(folder)?;
         let logs = self.logs.iter().map(|&(number, end)| Log::resume(&*disk, number, end));
-        let log = logs.collect::<Result<Vec<_>>>()?.pop().expect("the manifest names a log");
+        let mut log = logs.collect::<Result<Vec<_>>>()?.pop().expect("the manifest names a log");
+        let name = FileName::Log(log.number).to_string();
+        if disk.load(&name, |bytes| Magic::LOG.check_header(&bytes))? < Version::CURRENT {
+            log = Log::create(&*disk, log.number + 1)?;
+        }
 
         self.manifest.sweep(&*disk).context(folder)?;
         let models: Vec<_> = self.latest.collections().filter_map(|c| c.model.as_ref()).collect();

@@ -2,11 +2,14 @@
 //!
 //! A snapshot is cheap to clone, and the writer changes only its own clone, so readers never wait.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::collection::Collection;
-use super::op::{CollectionId, Op, Outcome};
+use super::op::{CollectionId, Op, Outcome, Write};
+use super::requests::{Receipt, Requests};
 use crate::domain::{Error, ErrorKind, Filter, Name, Result, Shard};
 
 #[derive(Clone, Default)]
@@ -17,6 +20,7 @@ pub struct Snapshot {
     pub(super) collections: BTreeMap<CollectionId, Arc<Collection>>,
     /// The collections' own names and their aliases.
     pub(super) names: Arc<BTreeMap<Name, CollectionId>>,
+    pub(super) requests: Requests,
 }
 
 impl Snapshot {
@@ -59,36 +63,77 @@ impl Snapshot {
             shard: Shard::EMPTY,
             collections,
             names: self.names.clone(),
+            requests: self.requests.clone(),
         }
     }
 
-    /// Which ops would be accepted next, and with what sequence numbers. No item has a say in that.
-    pub fn rehearse(&self, ops: &[Op]) -> Vec<Result<Outcome>> {
-        self.emptied().apply(ops)
+    /// Which writes would be accepted next, and with what sequence numbers. No item has a say in
+    /// that, so the outcomes count none.
+    pub fn rehearse(&self, writes: &[Write]) -> Vec<Result<Outcome>> {
+        let uncounted = |outcome| Outcome { deleted: 0, ..outcome };
+        self.emptied().apply(writes).into_iter().map(|outcome| outcome.map(uncounted)).collect()
     }
 
-    /// Applies ops in order. One that fails changes nothing and takes no sequence number.
-    pub(super) fn apply(&mut self, ops: &[Op]) -> Vec<Result<Outcome>> {
-        // Neighbouring puts share one new segment.
-        let runs = ops.chunk_by(|a, b| match (a, b) {
-            (Op::Put { collection: a, .. }, Op::Put { collection: b, .. }) => a == b,
-            _ => false,
-        });
-        let mut outcomes = Vec::with_capacity(ops.len());
-        for run in runs {
-            let outcome = self.apply_run(run);
-            outcomes.extend(run.iter().map(|_| {
-                let outcome = outcome.clone()?;
-                self.sequence += 1;
-                Ok(Outcome { sequence: self.sequence, ..outcome })
-            }));
+    /// Applies writes in order. One that fails, or is a repeat, changes nothing and takes no
+    /// sequence number.
+    pub(super) fn apply(&mut self, writes: &[Write]) -> Vec<Result<Outcome>> {
+        let (mut outcomes, mut rest) = (Vec::with_capacity(writes.len()), writes);
+        while let Some(first) = rest.first() {
+            let mut seen = HashSet::new();
+            let mut is_new =
+                |request| self.requests.find(request).is_none() && seen.insert(request);
+            let new = rest.iter().take_while(|write| write.request.is_none_or(&mut is_new)).count();
+            if new == 0 {
+                outcomes.extend(self.repeat(first).map(Ok));
+            }
+            outcomes.extend(self.replay(&rest[..new]));
+            rest = &rest[new.max(1)..];
         }
         outcomes
     }
 
-    fn apply_run(&mut self, run: &[Op]) -> Result<Outcome> {
+    /// Applies writes that are known not to be repeats, as those of a log are.
+    pub(super) fn replay(&mut self, writes: &[Write]) -> Vec<Result<Outcome>> {
+        // Neighbouring puts share one new segment.
+        let runs = writes.chunk_by(|a, b| match (&a.op, &b.op) {
+            (Op::Put { collection: a, .. }, Op::Put { collection: b, .. }) => a == b,
+            _ => false,
+        });
+        let (mut outcomes, mut receipts) = (Vec::with_capacity(writes.len()), Vec::new());
+        for run in runs {
+            let outcome = self.apply_run(run);
+            outcomes.extend(run.iter().map(|write| {
+                let outcome = outcome.clone()?;
+                self.sequence += 1;
+                let (sequence, deleted) = (self.sequence, outcome.deleted);
+                receipts.extend(write.request.map(|request| Receipt {
+                    request,
+                    sequence,
+                    deleted,
+                }));
+                Ok(Outcome { sequence, ..outcome })
+            }));
+        }
+        self.requests.add(receipts);
+        outcomes
+    }
+
+    /// What a write came to when it was first committed. Unknown ids are those that are unknown now.
+    fn repeat(&self, write: &Write) -> Option<Outcome> {
+        let Receipt { sequence, deleted, .. } = self.requests.find(write.request?)?;
+        let mut unknown = Vec::new();
+        if let Op::SetAttributes { collection, updates } = &write.op
+            && let Ok(collection) = self.collection_by_id(*collection)
+        {
+            let is_unknown = |id: &str| self.shard.holds(id) && collection.find(id).is_none();
+            unknown.extend(updates.iter().positions(|(id, _)| is_unknown(id.as_str())));
+        }
+        Some(Outcome { sequence, deleted, unknown, repeated: true })
+    }
+
+    fn apply_run(&mut self, run: &[Write]) -> Result<Outcome> {
         let (mut outcome, shard) = (Outcome::default(), self.shard);
-        match &run[0] {
+        match &run[0].op {
             Op::Create { name, width, model, thumbnails } => {
                 self.check_free(name)?;
                 let collection = Collection {
@@ -112,7 +157,7 @@ impl Snapshot {
                 Arc::make_mut(&mut self.names).remove(alias);
             }
             Op::Put { collection, .. } => {
-                let items = run.iter().flat_map(|op| match op {
+                let items = run.iter().flat_map(|write| match &write.op {
                     Op::Put { items, .. } => items.as_slice(),
                     _ => &[],
                 });

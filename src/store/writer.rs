@@ -9,8 +9,9 @@ use parking_lot::{Condvar, Mutex};
 use super::collection::Part;
 use super::disk::Disk;
 use super::log::Log;
-use super::op::{CollectionId, Op, Outcome, Record};
+use super::op::{CollectionId, Outcome, Write};
 use super::policy::{IDLE, Tuning};
+use super::record::Record;
 use super::snapshot::Snapshot;
 use crate::domain::{Error, Result};
 use crate::metrics::Stage;
@@ -52,14 +53,26 @@ impl Writer {
         self.published.load_full()
     }
 
-    /// Commits a group of ops with one sync. If the log fails, they all do.
-    pub fn commit(&self, ops: &[Op]) -> Vec<Result<Outcome>> {
+    /// Commits a group of writes with one sync. If the log fails, they all do.
+    pub fn commit(&self, writes: &[Write]) -> Vec<Result<Outcome>> {
+        self.commit_with(writes, Snapshot::apply)
+    }
+
+    pub fn commit_with(
+        &self,
+        ops: &[Write],
+        apply: impl FnOnce(&mut Snapshot, &[Write]) -> Vec<Result<Outcome>>,
+    ) -> Vec<Result<Outcome>> {
         let mut state = self.state.lock();
         let mut next = Snapshot::clone(&self.snapshot());
         let follows = next.sequence;
-        let outcomes = next.apply(ops);
-        let accepted: Vec<_> =
-            ops.iter().zip(&outcomes).filter(|(_, o)| o.is_ok()).map(|(op, _)| op).collect();
+        let outcomes = apply(&mut next, ops);
+        let accepted: Vec<_> = ops
+            .iter()
+            .zip(&outcomes)
+            .filter(|(_, o)| Outcome::is_new(o))
+            .map(|(op, _)| op)
+            .collect();
         if accepted.is_empty() {
             return outcomes;
         }
@@ -69,8 +82,7 @@ impl Writer {
             return vec![Err(error.context("the write was not stored")); ops.len()];
         }
         self.published.store(Arc::new(next));
-        state.backlog += accepted.iter().map(|op| op.weight()).sum::<usize>();
-        state.backlog += outcomes.iter().flatten().map(|outcome| outcome.copied).sum::<usize>();
+        state.backlog += accepted.iter().map(|op| op.op.weight()).sum::<usize>();
         state.last_write = Instant::now();
         if state.backlog >= self.tuning.seal_bytes {
             self.changed.notify_all();

@@ -9,7 +9,7 @@ use crate::engine::{
 
 impl From<v1::InsertRequest> for InsertRequest {
     fn from(request: v1::InsertRequest) -> Self {
-        let v1::InsertRequest { collection, items, fingerprint, skip_copies } = request;
+        let v1::InsertRequest { collection, items, fingerprint, skip_copies, .. } = request;
         Self {
             collection,
             fingerprint,

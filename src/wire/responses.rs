@@ -2,14 +2,13 @@
 
 use super::{attributes, v1};
 use crate::cluster::messages::LoadedModel;
-use crate::domain::{Item, Result};
+use crate::domain::{BlobKind, Item, Result};
 use crate::encoder::Encoded;
 use crate::engine::{
     Description, DuplicateGroup, Duplicates, Failure, Hit, Hits, Inserted, Page, SkippedCopy,
     Updated,
 };
 use crate::index::Kinship;
-use crate::picture::Thumbnail;
 
 fn all<T, U: From<T>>(values: Vec<T>) -> Vec<U> {
     values.into_iter().map(U::from).collect()
@@ -95,9 +94,8 @@ impl From<Hit> for v1::Hit {
 }
 
 impl From<Item> for v1::Item {
-    fn from(Item { id, code, attributes, thumbnail }: Item) -> Self {
-        let thumbnail =
-            Thumbnail::read(&thumbnail).map(|kept| kept.jpeg.to_vec().into()).unwrap_or_default();
+    fn from(Item { id, code, attributes, blobs }: Item) -> Self {
+        let thumbnail = blobs.get(BlobKind::THUMBNAIL).cloned().unwrap_or_default();
         let content = Some(v1::item::Content::Code(code.into_bytes()));
         Self { id: id.into(), content, attributes: attributes::write(attributes), thumbnail }
     }

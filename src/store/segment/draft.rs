@@ -48,7 +48,8 @@ impl Draft {
                 let next = numbers.len() as u32;
                 draft.item_terms.push(*numbers.entry(term).or_insert(next));
             });
-            draft.end_item(item.id.as_str().as_bytes(), &item.thumbnail);
+            let blobs: Vec<_> = item.blobs.iter().map(|(_, bytes)| &**bytes).collect();
+            draft.end_item(item.id.as_str().as_bytes(), &blobs.concat());
         }
 
         let mut terms = Vec::from_iter(numbers);

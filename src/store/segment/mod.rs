@@ -25,7 +25,7 @@ use sorted::Sorted;
 use super::buffer::Buffer;
 use super::disk::damaged;
 use super::format::{HEADER, Magic};
-use crate::domain::{Attributes, Code, Id, Item, Result, Width};
+use crate::domain::{Attributes, Code, Id, Result, Width};
 use crate::hamming::{Line, Planes, TILE};
 
 /// The body is these, each starting on a cache line, and then the [`Footer`].
@@ -166,20 +166,14 @@ impl Segment {
     }
 
     /// Empty if the item has none.
-    pub fn thumbnail(&self, rank: u32) -> &[u8] {
+    pub(super) fn thumbnail(&self, rank: u32) -> &[u8] {
         let ends = self.section::<u64>(Section::ThumbnailEnds);
         let end = |rank: u32| ends.get(rank as usize).map_or(0, |&end| end as usize);
         &self.section(Section::Thumbnails)[rank.checked_sub(1).map_or(0, end)..end(rank)]
     }
 
-    pub fn item(&self, rank: u32, with_thumbnail: bool) -> Item {
-        let thumbnail = if with_thumbnail { self.thumbnail(rank).to_vec() } else { Vec::new() };
-        Item {
-            id: self.id(rank),
-            code: self.code(rank),
-            attributes: self.attributes(rank),
-            thumbnail,
-        }
+    pub fn has_blobs(&self, rank: u32) -> bool {
+        !self.thumbnail(rank).is_empty()
     }
 
     fn ids(&self) -> Sorted<'_> {

@@ -41,7 +41,7 @@ impl Run {
     /// Commits a group and lets the keeper take a few steps. Says whether all went well.
     fn work(&mut self, store: &mut Stepped, rng: &mut impl Rng) -> bool {
         let mut next = self.acknowledged.clone();
-        let ops: Vec<_> = (0..rng.random_range(1..4)).map(|_| next.invent(rng)).collect();
+        let ops: Vec<_> = (0..rng.random_range(1..4)).map(|_| next.invent(rng).into()).collect();
         let committed = store.writer.commit(&ops).iter().all(Result::is_ok);
         if committed {
             (self.acknowledged, self.in_doubt) = (next, Vec::new());

@@ -101,10 +101,10 @@ fn a_torn_tail_loses_only_the_write_that_it_tore() {
 fn a_newer_format_is_refused_untouched() {
     let (files, ..) = sample();
     for name in files.keys().filter(|name| !name.ends_with(".onnx")) {
-        let error = open(&files, |files| files.get_mut(name).unwrap()[8] = 2).unwrap_err();
+        let error = open(&files, |files| files.get_mut(name).unwrap()[8] = 3).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Precondition);
         assert!(
-            error.message().contains(name) && error.message().contains("version is 2"),
+            error.message().contains(name) && error.message().contains("version is 3"),
             "{error}"
         );
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rand::Rng;
 
-use crate::domain::{Attributes, Code, Id, Item, Name, Value, Width};
+use crate::domain::{Attributes, BlobKind, Code, Id, Item, Name, Value, Width};
 use crate::store::{CollectionId, Op, Snapshot};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -24,8 +24,10 @@ pub fn create(text: &str) -> Op {
 
 pub fn item(number: u32, code: u8, attributes: Attributes) -> Item {
     let thumbnail = vec![number as u8; (number % 4 * u32::from(code % 2)) as usize];
+    let blobs =
+        (!thumbnail.is_empty()).then_some((BlobKind::LIKENESS, thumbnail)).into_iter().collect();
     let code = Code::new(vec![code], Width::new(8).unwrap()).unwrap();
-    Item { id: Id::new(format!("item-{number}")).unwrap(), code, attributes, thumbnail }
+    Item { id: Id::new(format!("item-{number}")).unwrap(), code, attributes, blobs }
 }
 
 fn attributes(rng: &mut impl Rng) -> Attributes {
@@ -41,7 +43,7 @@ impl Model {
             let held: &mut BTreeMap<_, _> = items.entry(collection.id).or_default();
             for part in &collection.parts {
                 for row in (0..part.segment.rows() as u32).filter(|&row| part.is_live(row)) {
-                    let item = part.segment.item(part.segment.rank_of(row), true);
+                    let item = collection.item(&part.segment, part.segment.rank_of(row));
                     assert!(held.insert(item.id.clone(), item).is_none(), "an id is live twice");
                 }
             }

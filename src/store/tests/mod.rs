@@ -35,7 +35,7 @@ impl Stepped {
     }
 
     pub fn commit(&self, op: Op) {
-        self.writer.commit(&[op]).remove(0).unwrap();
+        self.writer.commit(&[op.into()]).remove(0).unwrap();
     }
 
     /// Seals, compacts and groups until there is nothing left to do.

@@ -74,7 +74,7 @@ fn a_full_disk_fails_writes_clearly_until_there_is_room() {
             store
                 .writer
                 .wait_for_room()
-                .and_then(|()| store.writer.commit(&[put(number)]).remove(0))
+                .and_then(|()| store.writer.commit(&[put(number).into()]).remove(0))
         };
         let (stored, error) =
             (0..).find_map(|number| Some((number, write(&mut store, number).err()?))).unwrap();

@@ -16,15 +16,19 @@ async fn set_alias(
     collection: &str,
     replace_collection: bool,
 ) -> Result<(), Status> {
-    let request =
-        SetAliasRequest { alias: alias.into(), collection: collection.into(), replace_collection };
+    let request = SetAliasRequest {
+        alias: alias.into(),
+        collection: collection.into(),
+        replace_collection,
+        ..Default::default()
+    };
     client.collections().set_alias(request).await.map(drop)
 }
 
 async fn drop_collection(client: &Client, name: &str) -> Result<(), Status> {
     client
         .collections()
-        .delete_collection(DeleteCollectionRequest { name: name.into() })
+        .delete_collection(DeleteCollectionRequest { name: name.into(), ..Default::default() })
         .await
         .map(drop)
 }
@@ -118,6 +122,7 @@ async fn each_collection_uses_its_own_model() {
                 name: "wide".into(),
                 codes,
                 thumbnails: false,
+                ..Default::default()
             })
             .await
     };

@@ -15,7 +15,11 @@ use crate::support::process::{Home, Server};
 use crate::support::requests::*;
 
 async fn keep_thumbnails(client: &Client, keep: bool) -> Result<Collection, tonic::Status> {
-    let request = UpdateCollectionRequest { name: String::new(), thumbnails: Some(keep) };
+    let request = UpdateCollectionRequest {
+        name: String::new(),
+        thumbnails: Some(keep),
+        ..Default::default()
+    };
     Ok(client.collections().update_collection(request).await?.into_inner())
 }
 
@@ -69,7 +73,11 @@ async fn a_thumbnail_is_kept_if_asked_for_has_no_metadata_and_goes_with_its_item
         id: "after".into(),
         attributes: with(coded(0, 0), json!({"a": 1})).attributes,
     };
-    let request = SetAttributesRequest { collection: String::new(), items: vec![update] };
+    let request = SetAttributesRequest {
+        collection: String::new(),
+        items: vec![update],
+        ..Default::default()
+    };
     client.image_search().set_attributes(request).await.unwrap();
     drop(server);
     let (_server, client) = home.serve("--model tiny.onnx").await;

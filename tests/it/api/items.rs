@@ -48,7 +48,7 @@ async fn set_attributes_keeps_the_code_and_reports_unknown_ids() {
         update("b", json!({"x": null})),
         update("a", json!({"new": 2})),
     ];
-    let request = SetAttributesRequest { collection: String::new(), items };
+    let request = SetAttributesRequest { collection: String::new(), items, ..Default::default() };
     let response = client.image_search().set_attributes(request).await.unwrap().into_inner();
 
     assert_eq!((response.updated, response.errors.len()), (1, 2));

@@ -41,6 +41,7 @@ pub async fn create(client: &Client, name: &str) -> Result<Collection, Status> {
         name: name.into(),
         codes: Some(create_collection_request::Codes::Bits(64)),
         thumbnails: false,
+        ..Default::default()
     };
     Ok(client.collections().create_collection(request).await?.into_inner())
 }
@@ -72,7 +73,12 @@ pub async fn found(client: &Client, request: SearchRequest) -> Vec<String> {
 
 pub async fn delete(client: &Client, ids: &[&str], filter: &str) -> Result<u64, Status> {
     let ids = ids.iter().map(|&id| id.to_owned()).collect();
-    let request = DeleteRequest { collection: String::new(), ids, filter: filter.into() };
+    let request = DeleteRequest {
+        collection: String::new(),
+        ids,
+        filter: filter.into(),
+        ..Default::default()
+    };
     Ok(client.image_search().delete(request).await?.into_inner().deleted)
 }
 

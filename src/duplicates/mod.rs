@@ -1,0 +1,1 @@
+//! Whether two pictures are copies, edits of each other, or only similar.
