@@ -36,6 +36,10 @@ pub struct Encoded {
     pub flat: bool,
     /// What a collection keeps of the picture. Empty unless a thumbnail was asked for.
     pub blobs: Blobs,
+    /// PDQ's measure of how much detail the code rests on, from 0 to 100. Other models have none.
+    pub quality: Option<u8>,
+    /// PDQ's codes for the picture's seven other orientations. Other models have none.
+    pub orientations: Vec<Code>,
 }
 
 /// Dropping it waits for the work that has begun.
@@ -245,7 +249,8 @@ impl Runner {
 impl Encoded {
     fn new(outputs: &[f32], Input { flat, blobs, .. }: Input) -> Result<Self> {
         require_finite(outputs)?;
-        Ok(Self { code: Code::from_outputs(outputs), outputs: outputs.into(), flat, blobs })
+        let (code, outputs) = (Code::from_outputs(outputs), outputs.into());
+        Ok(Self { code, outputs, flat, blobs, quality: None, orientations: Vec::new() })
     }
 }
 
