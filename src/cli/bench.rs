@@ -16,6 +16,7 @@ use super::progress::Bar;
 use super::serve::{NO_MODEL, Setup};
 use crate::client::Client;
 use crate::domain::{Context, Progress, Result, Unit, Width};
+use crate::files::Temporary;
 use crate::hamming::InstructionSet;
 use crate::model;
 use crate::picture::sketch;
@@ -55,7 +56,7 @@ impl Bench {
     pub async fn run(self, output: &Output) -> Result<()> {
         let (width, items) = (Width::new(self.bits)?, self.items);
         let parent = self.folder.unwrap_or_else(std::env::temp_dir);
-        let scratch = tempfile::tempdir_in(&parent).context(|| parent.display())?;
+        let scratch = Temporary::folder_in(&parent, "lookalike-").context(|| parent.display())?;
         let (threads, with_model) = (self.compute.options().threads, self.model != NO_MODEL);
         let (server, client) =
             Setup::serve_privately(scratch.path().into(), self.model, self.compute).await?;

@@ -13,7 +13,7 @@ use super::output::{Output, printable};
 use super::serve::Setup;
 use crate::client::Client;
 use crate::domain::Result;
-use crate::files::{Found, path_to_id};
+use crate::files::{Found, Temporary, path_to_id};
 use crate::model;
 use crate::picture::sketch::{self, Edit};
 use crate::picture::{Decoder, Resize};
@@ -42,7 +42,7 @@ pub struct Demo {
 
 impl Demo {
     pub async fn run(self, output: &Output) -> Result<()> {
-        let scratch = tempfile::tempdir()?;
+        let scratch = Temporary::folder()?;
         let folder = self.folder.clone().map_or_else(|| draw(scratch.path()), Ok)?;
         let mut walk = walk(&[folder])?.pictures_only();
         conclude(walk.files.len() as u64, false)?;

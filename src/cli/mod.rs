@@ -19,6 +19,7 @@ mod output;
 mod progress;
 mod search;
 mod serve;
+mod signals;
 mod target;
 #[cfg(feature = "train")]
 mod train;
@@ -31,6 +32,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use output::{Output, printable};
 
 use crate::domain::Result;
+use crate::files::Temporary;
 
 /// Image search with learned binary codes and exact Hamming ranking
 #[derive(Parser)]
@@ -84,10 +86,14 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    signals::finish_stopping();
     let Cli { json, command } = Cli::parse();
     let output = Output::new(json);
     let runtime = tokio::runtime::Runtime::new().map_err(Into::into);
-    match runtime.and_then(|runtime| runtime.block_on(command.run(&output))) {
+    let outcome = runtime.and_then(|runtime| runtime.block_on(command.run(&output)));
+    // A thread that was left behind, such as a stopped server's download, may still own some.
+    Temporary::take_all().iter().for_each(|path| Temporary::remove(path));
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         // The reader has all that it wants, as `head` does.
         Err(_) if output.is_closed() => ExitCode::SUCCESS,
@@ -100,7 +106,11 @@ pub fn main() -> ExitCode {
 
 impl Command {
     async fn run(self, output: &Output) -> Result<()> {
-        if !matches!(self, Self::Serve(_)) {
+        if matches!(self, Self::Serve(_)) {
+            // A server drains its calls on the other two.
+            signals::stop_on(&[libc::SIGHUP])?;
+        } else {
+            signals::stop_on(&signals::STOPS)?;
             logging::Logging::start_for_command()?;
         }
         match self {

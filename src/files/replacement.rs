@@ -1,16 +1,15 @@
 //! A file that takes its name only once it is whole, so that a failure leaves the old one alone.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
-
+use super::Temporary;
 use crate::domain::{Context, Error, Result};
 
 pub struct Replacement {
-    file: BufWriter<NamedTempFile>,
+    file: BufWriter<File>,
+    temporary: Temporary,
     path: PathBuf,
 }
 
@@ -31,23 +30,25 @@ impl Replacement {
                 return Err(Error::invalid("it is not a regular file"));
             }
             let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-            let file = tempfile::Builder::new()
-                .prefix(".lookalike-")
-                .permissions(Permissions::from_mode(mode))
-                .tempfile_in(path.with_file_name(""))?;
-            Ok(Self { file: BufWriter::with_capacity(1 << 20, file), path })
+            let (temporary, file) = Temporary::file_in(&path.with_file_name(""), mode)?;
+            Ok(Self { file: BufWriter::with_capacity(1 << 20, file), temporary, path })
         };
         open().context(|| format!("cannot write {}", path.display()))
     }
 
     pub fn commit(self) -> Result<()> {
-        let commit = || -> io::Result<()> {
-            let file = self.file.into_inner()?;
-            file.as_file().sync_all()?;
-            file.persist(&self.path)?;
-            File::open(self.path.with_file_name(""))?.sync_all()
+        Self::commit_all(vec![self])
+    }
+
+    /// For files that belong together: a signal leaves all the old ones, or all the new.
+    pub fn commit_all(mut files: Vec<Self>) -> Result<()> {
+        let mut each = |step: fn(&mut Self) -> io::Result<()>| {
+            let failure = |file: &Self| format!("cannot write {}", file.path.display());
+            files.iter_mut().try_for_each(|file| step(file).context(|| failure(file)))
         };
-        commit().context(|| format!("cannot write {}", self.path.display()))
+        each(|new| new.file.flush().and_then(|()| new.file.get_ref().sync_all()))?;
+        Temporary::uninterrupted(|| each(|new| std::fs::rename(new.temporary.path(), &new.path)))?;
+        each(|new| File::open(new.path.with_file_name(""))?.sync_all())
     }
 }
 
