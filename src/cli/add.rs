@@ -90,8 +90,9 @@ impl Add {
         let Place { target, collection } = &self.place;
         let client = target.connect_to_encode(Missing::Create, collection, &self.encoding).await?;
         let model = self.encoding.model.as_deref().filter(|_| target.is_remote());
-        prepare_for_pictures(&client, collection, model, !self.no_thumbnails).await?;
-        if self.skip_copies && !client.collection(collection).await?.thumbnails {
+        let about = prepare_for_pictures(&client, collection, model, !self.no_thumbnails).await?;
+        let collection = &about.name;
+        if self.skip_copies && !about.thumbnails {
             return Err(Error::precondition(format!(
                 "--skip-copies compares thumbnails, which the collection {collection} does not keep; \
                  turn them on with `lookalike collection set {collection} --thumbnails true`"

@@ -135,13 +135,8 @@ impl CollectionCommand {
             Self::Delete { name, yes, target } => {
                 let client = target.connect(Missing::Fail).await?;
                 confirm_deletion(&client.collection(&name).await?, &name, yes)?;
-                client
-                    .collections()
-                    .delete_collection(DeleteCollectionRequest {
-                        name: name.clone(),
-                        ..Default::default()
-                    })
-                    .await?;
+                let request = DeleteCollectionRequest { name: name.clone(), ..Default::default() };
+                client.delete_collection(request).await?;
                 output.emit(json!({"deleted": name}), || format!("Deleted the collection {name}."))
             }
         }
@@ -162,14 +157,14 @@ impl AliasCommand {
                     replace_collection: replace,
                     ..Default::default()
                 };
-                client.collections().set_alias(request).await?;
+                client.set_alias(request).await?;
                 output.emit(json!({"alias": alias, "collection": collection}), || {
                     format!("{alias} now points to {collection}.")
                 })
             }
             Self::Delete { alias, target } => {
                 let request = DeleteAliasRequest { alias: alias.clone(), ..Default::default() };
-                target.connect(Missing::Fail).await?.collections().delete_alias(request).await?;
+                target.connect(Missing::Fail).await?.delete_alias(request).await?;
                 output.emit(json!({"deleted": alias}), || format!("Deleted the alias {alias}."))
             }
         }
@@ -188,7 +183,7 @@ pub async fn create(
         thumbnails,
         ..Default::default()
     };
-    Ok(client.collections().create_collection(request).await?.into_inner())
+    client.create_collection(request).await
 }
 
 async fn set_thumbnails(client: &Client, name: &str, thumbnails: bool) -> Result<Collection> {
@@ -197,7 +192,7 @@ async fn set_thumbnails(client: &Client, name: &str, thumbnails: bool) -> Result
         thumbnails: Some(thumbnails),
         ..Default::default()
     };
-    Ok(client.collections().update_collection(request).await?.into_inner())
+    client.update_collection(request).await
 }
 
 pub async fn find(client: &Client, name: &str) -> Result<Option<Collection>> {
@@ -208,14 +203,14 @@ pub async fn find(client: &Client, name: &str) -> Result<Option<Collection>> {
 }
 
 /// Makes sure that there is a collection which takes pictures. An empty `default` counts as new,
-/// since a server makes one unasked.
+/// since a server makes one unasked. The name that is returned is never an alias.
 pub async fn prepare_for_pictures(
     client: &Client,
     name: &str,
     model: Option<&str>,
     thumbnails: bool,
-) -> Result<()> {
-    match (find(client, name).await?, model) {
+) -> Result<Collection> {
+    let collection = match (find(client, name).await?, model) {
         (None, _) => {
             let made = create(client, name, loaded_model(client, model).await?, thumbnails).await?;
             eprintln!(
@@ -223,6 +218,7 @@ pub async fn prepare_for_pictures(
                 made.name,
                 printable(&made.model)
             );
+            made
         }
         (Some(found), Some(model)) if model != found.model && model != found.fingerprint => {
             return Err(Error::precondition(format!(
@@ -233,7 +229,7 @@ pub async fn prepare_for_pictures(
         (Some(found), _)
             if found.name == Name::DEFAULT && found.count == 0 && !found.model.is_empty() =>
         {
-            set_thumbnails(client, name, thumbnails).await?;
+            set_thumbnails(client, &found.name, thumbnails).await?
         }
         (Some(found), _) if found.thumbnails && !thumbnails => {
             return Err(Error::precondition(format!(
@@ -241,14 +237,13 @@ pub async fn prepare_for_pictures(
                  set {name} --thumbnails false`"
             )));
         }
-        (Some(_), _) => {}
-    }
+        (Some(found), _) => found,
+    };
     // Encoding nothing finds out, before any long work, whether the collection's model is loaded.
     client
-        .image_search()
-        .encode(EncodeRequest { collection: name.into(), images: Vec::new() })
+        .encode(EncodeRequest { collection: collection.name.clone(), images: Vec::new() })
         .await?;
-    Ok(())
+    Ok(collection)
 }
 
 /// The named model, or else the first that is loaded.
@@ -256,7 +251,7 @@ async fn loaded_model(client: &Client, name: Option<&str>) -> Result<Codes> {
     if let Some(name) = name {
         return Ok(Codes::Model(name.into()));
     }
-    let models = client.collections().list_models(ListModelsRequest {}).await?.into_inner().models;
+    let models = client.models().await?;
     let first = models.into_iter().next().map(|model| Codes::Model(model.fingerprint));
     first.ok_or_else(|| {
         Error::precondition(

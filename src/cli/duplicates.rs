@@ -16,8 +16,8 @@ use super::progress::Bar;
 use super::serve::Setup;
 use super::target::{Encoding, Missing, Place};
 use crate::client::Client;
-use crate::domain::{Error, Progress, Result, Unit};
-use crate::files::Replacement;
+use crate::domain::{Progress, Result, Unit};
+use crate::files::{Replacement, Temporary};
 use crate::model;
 use crate::wire::v1::duplicate_group::Kind;
 use crate::wire::v1::{DuplicateGroup, FindDuplicatesRequest};
@@ -60,7 +60,7 @@ impl Duplicates {
             return self.find(&client, collection, report, output).await;
         }
 
-        let (mut walk, scratch) = (walk(&self.paths)?, tempfile::tempdir()?);
+        let (mut walk, scratch) = (walk(&self.paths)?, Temporary::folder()?);
         conclude(walk.files.len() as u64, false)?;
         let model = self.encoding.model.as_deref().unwrap_or(model::DEFAULT);
         let (server, client) =
@@ -80,8 +80,7 @@ impl Duplicates {
             self.find(&client, "", report, output).await?;
             conclude(summary.added, summary.named_failed)
         };
-        // The temporary store holds thumbnails, so it must go even if the user interrupts.
-        let outcome = until_interrupted(work).await;
+        let outcome = work.await;
         drop(client);
         server.shut_down(Duration::ZERO).await.and(outcome)
     }
@@ -94,6 +93,7 @@ impl Duplicates {
         output: &Output,
     ) -> Result<()> {
         let about = client.collection(collection).await?;
+        let collection = &*about.name;
         if !about.thumbnails {
             eprintln!("This collection keeps no thumbnails, so copies are reported as similar.");
         }
@@ -126,13 +126,6 @@ impl Duplicates {
             file.commit()?;
         }
         Ok(())
-    }
-}
-
-async fn until_interrupted(work: impl Future<Output = Result<()>>) -> Result<()> {
-    tokio::select! {
-        outcome = work => outcome,
-        _ = tokio::signal::ctrl_c() => Err(Error::unavailable("interrupted")),
     }
 }
 

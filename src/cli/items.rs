@@ -100,10 +100,11 @@ fn no_such_item(id: &str) -> Error {
 impl Get {
     pub async fn run(self, output: &Output) -> Result<()> {
         let client = self.place.target.connect(Missing::Fail).await?;
-        let mut found = HashSet::new();
+        let (collection, mut found) =
+            (client.resolve(&self.place.collection).await?, HashSet::new());
         for ids in self.ids.chunks(ALWAYS_FIT) {
             let request = GetRequest {
-                collection: self.place.collection.clone(),
+                collection: collection.clone(),
                 ids: ids.into(),
                 ..Default::default()
             };
@@ -127,9 +128,9 @@ impl Choice {
 impl List {
     pub async fn run(self, output: &Output) -> Result<()> {
         let client = self.place.target.connect(Missing::Fail).await?;
+        let collection = client.resolve(&self.place.collection).await?;
         let mut left = self.limit.unwrap_or(usize::MAX);
-        let mut pages =
-            std::pin::pin!(client.list_pages(self.choice.request(&self.place.collection, left)));
+        let mut pages = std::pin::pin!(client.list_pages(self.choice.request(&collection, left)));
         while left > 0
             && let Some(mut page) = pages.try_next().await?
         {
@@ -149,14 +150,14 @@ impl SetAttributes {
                     r#"the attributes must be a JSON object, such as {{"price": 5}}: {error}"#
                 ))
             })?;
-        let mut client = self.place.target.connect(Missing::Fail).await?.image_search();
-        let collection = self.place.collection;
+        let client = self.place.target.connect(Missing::Fail).await?;
+        let collection = client.resolve(&self.place.collection).await?;
         let request = GetRequest {
             collection: collection.clone(),
             ids: vec![self.id.clone()],
             ..Default::default()
         };
-        let item = client.get(request).await?.into_inner().items.pop();
+        let item = client.get(request).await?.pop();
         let mut attributes = Record::from(item.ok_or_else(|| no_such_item(&self.id))?).attributes;
         attributes.extend(changes);
         attributes.retain(|_, value| !value.is_null());
@@ -164,8 +165,7 @@ impl SetAttributes {
         let items = vec![AttributeUpdate { id: self.id, attributes: Some(from_json(attributes)) }];
         let response = client
             .set_attributes(SetAttributesRequest { collection, items, ..Default::default() })
-            .await?
-            .into_inner();
+            .await?;
         match response.errors.into_iter().find_map(|failure| failure.error) {
             Some(error) => Err(error.into()),
             None => output.emit(json!({"updated": 1, "sequence": response.sequence}), || {
@@ -177,20 +177,16 @@ impl SetAttributes {
 
 impl Delete {
     pub async fn run(self, output: &Output) -> Result<()> {
-        let mut client = self.place.target.connect(Missing::Fail).await?.image_search();
+        let client = self.place.target.connect(Missing::Fail).await?;
+        let collection = client.resolve(&self.place.collection).await?;
         let by_ids = self.ids.chunks(MAX_ITEMS).map(|ids| (ids.to_vec(), String::new()));
-        let (mut deleted, mut sequence) = (0, 0);
+        let mut deleted = 0;
         for (ids, filter) in by_ids.chain(self.filter.map(|filter| (Vec::new(), filter))) {
-            let request = DeleteRequest {
-                collection: self.place.collection.clone(),
-                ids,
-                filter,
-                ..Default::default()
-            };
-            let response = client.delete(request).await?.into_inner();
-            (deleted, sequence) = (deleted + response.deleted, response.sequence);
+            let request =
+                DeleteRequest { collection: collection.clone(), ids, filter, ..Default::default() };
+            deleted += client.delete(request).await?;
         }
-        output.emit(json!({"deleted": deleted, "sequence": sequence}), || {
+        output.emit(json!({"deleted": deleted, "sequence": client.min_sequence()}), || {
             format!("Deleted {}.", counted(deleted, "item"))
         })
     }

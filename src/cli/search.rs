@@ -73,8 +73,10 @@ impl Search {
         let every = self.max_distance.is_some() && !self.rerank;
         let wanted = self.k.unwrap_or(if every { u64::MAX } else { 10 });
         let page = if self.rerank { u32::MAX.into() } else { MAX_K as u64 };
+        let collection =
+            if wanted > page { client.resolve(collection).await? } else { collection.clone() };
         let request = SearchRequest {
-            collection: collection.clone(),
+            collection,
             query: Some(query),
             k: wanted.min(page) as u32,
             max_distance: self.max_distance,

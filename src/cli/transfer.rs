@@ -119,6 +119,7 @@ impl Import {
         let (client, name) =
             (self.place.target.connect(Missing::Create).await?, &self.place.collection);
         let known = find(&client, name).await?;
+        let name = known.as_ref().map_or(name, |collection| &collection.name);
         let bits = known.as_ref().map(|collection| collection.bits as usize);
         if let Some((given, bits)) = self.bits.zip(bits).filter(|(given, bits)| given != bits) {
             return Err(Error::invalid(format!(
@@ -277,7 +278,7 @@ impl Export {
             (_, None, _) => exchange::jsonl_sink(&mut stdout),
         };
 
-        let request = self.choice.request(&self.place.collection, usize::MAX);
+        let request = self.choice.request(&collection.name, usize::MAX);
         let (bar, mut count) = (Bar::default(), 0);
         if !to_stdout {
             let all = request.filter.is_empty() && request.id_prefix.is_empty();
@@ -296,7 +297,7 @@ impl Export {
         if to_stdout {
             return Ok(());
         }
-        ids.into_iter().chain(file).try_for_each(Replacement::commit)?;
+        Replacement::commit_all(ids.into_iter().chain(file).collect())?;
         output.emit(json!({"exported": count}), || {
             format!("Exported {} to {}.", counted(count, "item"), self.file.display())
         })

@@ -1,16 +1,19 @@
 //! A client of `lookalike.v1`, over the network or in the same process.
 
+mod connection;
+mod insert;
+mod retry;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use futures::{Stream, TryStreamExt, stream};
-use http::HeaderValue;
-use http::header::AUTHORIZATION;
-use tonic::Status;
+pub use connection::Credentials;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use retry::Backoff;
 use tonic::body::Body;
 use tonic::service::Routes;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use tonic::{Response, Status};
 use tower::ServiceExt;
 
 pub use crate::cluster::Transport;
@@ -19,79 +22,26 @@ use crate::wire::v1::collections_client::CollectionsClient;
 use crate::wire::v1::image_search_client::ImageSearchClient;
 use crate::wire::v1::*;
 
-/// What a client shows to a server, and whom it trusts. Certificates and their keys are PEM.
-#[derive(Clone, Default)]
-pub struct Credentials {
-    pub key: Option<String>,
-    /// Without one, the system's authorities are trusted.
-    pub authority: Option<Vec<u8>>,
-    /// A certificate and its key.
-    pub identity: Option<(Vec<u8>, Vec<u8>)>,
-}
-
-impl Credentials {
-    /// A connection that opens when it is first used, to a server whose certificate has this name.
-    pub fn dial(&self, url: &str, name: &str) -> Result<Transport> {
-        self.signed(self.endpoint(url, Some(name))?.connect_lazy(), url.into())
-    }
-
-    fn endpoint(&self, url: &str, name: Option<&str>) -> Result<Endpoint> {
-        let endpoint = Endpoint::from_shared(url.to_owned()).map_err(|_| {
-            Error::invalid(format!("{url:?} is not a URL such as http://127.0.0.1:50051"))
-        })?;
-        let endpoint = endpoint.connect_timeout(Duration::from_secs(10));
-        let Some(tls) = self.tls(endpoint.uri().scheme_str() == Some("https"))? else {
-            return Ok(endpoint);
-        };
-        let secured = endpoint.tls_config(name.into_iter().fold(tls, ClientTlsConfig::domain_name));
-        secured
-            .map_err(|error| Error::invalid(format!("cannot set up TLS: {}", root_cause(&error))))
-    }
-
-    fn signed(&self, channel: Channel, url: String) -> Result<Transport> {
-        let bearer = self.key.as_ref().map(|key| HeaderValue::try_from(format!("Bearer {key}")));
-        let mut bearer =
-            bearer.transpose().map_err(|_| Error::invalid("a key is printable ASCII"))?;
-        bearer.iter_mut().for_each(|value| value.set_sensitive(true));
-        let signed = channel.map_request(move |mut request: http::Request<Body>| {
-            request.headers_mut().extend(bearer.clone().map(|value| (AUTHORIZATION, value)));
-            request
-        });
-        Ok(Transport::new(signed.map_err(move |error| {
-            Status::unavailable(format!("the connection to {url} failed: {}", root_cause(&error)))
-        })))
-    }
-
-    fn tls(&self, https: bool) -> Result<Option<ClientTlsConfig>> {
-        if !https {
-            let wanted = self.authority.is_some() || self.identity.is_some();
-            return if wanted {
-                Err(Error::invalid("certificates need a URL that starts with https://"))
-            } else {
-                Ok(None)
-            };
-        }
-        let tls = match &self.authority {
-            Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
-            None => ClientTlsConfig::new().with_native_roots(),
-        };
-        Ok(Some(self.identity.iter().fold(tls, |tls, (certificate, key)| {
-            tls.identity(Identity::from_pem(certificate, key))
-        })))
-    }
-}
-
-fn root_cause(error: &dyn std::error::Error) -> String {
-    std::iter::successors(Some(error), |&cause| cause.source()).last().unwrap_or(error).to_string()
+/// A method of a generated client, through [`Client::call`].
+macro_rules! call {
+    ($client:expr, $service:ident.$method:ident($request:expr)) => {
+        $client
+            .call(
+                $request,
+                |client, request| async move { client.$service().$method(request).await },
+            )
+            .await
+    };
 }
 
 /// Clones share one connection. The methods that read see what those that write have written, on
-/// whichever node of a cluster they land.
+/// whichever node of a cluster they land. A write that has no `request_id` is given one.
 #[derive(Clone)]
 pub struct Client {
     transport: Transport,
     /// The greatest sequence number that a write was given.
     written: Arc<AtomicU64>,
+    retry_for: Duration,
 }
 
 impl Client {
@@ -102,15 +52,7 @@ impl Client {
 
     /// The same, or with TLS to `https://host:port`.
     pub async fn connect_with(url: &str, credentials: Credentials) -> Result<Self> {
-        let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
-        let unreachable = |error: tonic::transport::Error| {
-            Error::unavailable(format!(
-                "cannot reach {url}: {}; is `lookalike serve` running there?",
-                root_cause(&error)
-            ))
-        };
-        let channel = credentials.endpoint(&url, None)?.connect().await.map_err(unreachable)?;
-        Ok(Self::over(credentials.signed(channel, url)?))
+        credentials.connect(url).await.map(Self::over)
     }
 
     /// Calls services directly, with no socket in between.
@@ -121,10 +63,16 @@ impl Client {
     }
 
     fn over(transport: Transport) -> Self {
-        Self { transport, written: Arc::default() }
+        Self { transport, written: Arc::default(), retry_for: Duration::ZERO }
     }
 
-    /// The generated client, whose callers pass [`Client::min_sequence`] themselves.
+    /// Keeps trying a server that is down or busy, for this long in each outage. A write that is
+    /// sent again keeps its `request_id`, and so takes effect once. By default nothing is retried.
+    pub fn retrying(self, retry_for: Duration) -> Self {
+        Self { retry_for, ..self }
+    }
+
+    /// The generated client, whose callers pass [`Client::min_sequence`], and retry, themselves.
     pub fn image_search(&self) -> ImageSearchClient<Transport> {
         ImageSearchClient::new(self.transport.clone())
     }
@@ -137,38 +85,103 @@ impl Client {
         self.written.load(Relaxed)
     }
 
+    /// Sends a request until it is answered, or the server has been away for too long.
+    async fn call<Q: Clone, A, F>(&self, request: Q, send: impl Fn(Self, Q) -> F) -> Result<A>
+    where
+        F: Future<Output = Result<Response<A>, Status>>,
+    {
+        let mut backoff = Backoff::new(self.retry_for);
+        while backoff.may_retry() {
+            match send(self.clone(), request.clone()).await {
+                Ok(response) => return Ok(response.into_inner()),
+                Err(status) => backoff.wait(status).await?,
+            }
+        }
+        Ok(send(self.clone(), request).await?.into_inner())
+    }
+
+    fn wrote(&self, sequence: u64) {
+        self.written.fetch_max(sequence, Relaxed);
+    }
+
+    pub async fn encode(&self, request: EncodeRequest) -> Result<EncodeResponse> {
+        call!(self, image_search.encode(request))
+    }
+
     pub async fn search(&self, mut request: SearchRequest) -> Result<SearchResponse> {
         request.min_sequence = request.min_sequence.max(self.min_sequence());
-        Ok(self.image_search().search(request).await?.into_inner())
+        call!(self, image_search.search(request))
     }
 
     pub async fn get(&self, mut request: GetRequest) -> Result<Vec<Item>> {
         request.min_sequence = request.min_sequence.max(self.min_sequence());
-        Ok(self.image_search().get(request).await?.into_inner().items)
+        Ok(call!(self, image_search.get(request))?.items)
     }
 
     /// Returns the number of items deleted.
-    pub async fn delete(&self, request: DeleteRequest) -> Result<u64> {
-        let response = self.image_search().delete(request).await?.into_inner();
-        self.written.fetch_max(response.sequence, Relaxed);
+    pub async fn delete(&self, mut request: DeleteRequest) -> Result<u64> {
+        identify(&mut request.request_id);
+        let response = call!(self, image_search.delete(request))?;
+        self.wrote(response.sequence);
         Ok(response.deleted)
     }
 
     pub async fn set_attributes(
         &self,
-        request: SetAttributesRequest,
+        mut request: SetAttributesRequest,
     ) -> Result<SetAttributesResponse> {
-        let response = self.image_search().set_attributes(request).await?.into_inner();
-        self.written.fetch_max(response.sequence, Relaxed);
-        Ok(response)
+        identify(&mut request.request_id);
+        call!(self, image_search.set_attributes(request)).inspect(|done| self.wrote(done.sequence))
     }
 
     pub async fn collection(&self, name: &str) -> Result<Collection> {
         let request = GetCollectionRequest { name: name.to_owned() };
-        Ok(self.collections().get_collection(request).await?.into_inner())
+        call!(self, collections.get_collection(request))
     }
 
-    /// Streams requests in and their acknowledgements out.
+    /// The collection's own name. Work that takes several calls uses it in place of an alias, which
+    /// could move between them.
+    pub async fn resolve(&self, name: &str) -> Result<String> {
+        Ok(self.collection(name).await?.name)
+    }
+
+    pub async fn create_collection(
+        &self,
+        mut request: CreateCollectionRequest,
+    ) -> Result<Collection> {
+        identify(&mut request.request_id);
+        call!(self, collections.create_collection(request))
+    }
+
+    pub async fn update_collection(
+        &self,
+        mut request: UpdateCollectionRequest,
+    ) -> Result<Collection> {
+        identify(&mut request.request_id);
+        call!(self, collections.update_collection(request))
+    }
+
+    pub async fn delete_collection(&self, mut request: DeleteCollectionRequest) -> Result<()> {
+        identify(&mut request.request_id);
+        call!(self, collections.delete_collection(request)).map(|done| self.wrote(done.sequence))
+    }
+
+    pub async fn set_alias(&self, mut request: SetAliasRequest) -> Result<()> {
+        identify(&mut request.request_id);
+        call!(self, collections.set_alias(request)).map(|done| self.wrote(done.sequence))
+    }
+
+    pub async fn delete_alias(&self, mut request: DeleteAliasRequest) -> Result<()> {
+        identify(&mut request.request_id);
+        call!(self, collections.delete_alias(request)).map(|done| self.wrote(done.sequence))
+    }
+
+    pub async fn models(&self) -> Result<Vec<Model>> {
+        Ok(call!(self, collections.list_models(ListModelsRequest {}))?.models)
+    }
+
+    /// Streams requests in and their acknowledgements out, one for each and in order. A retry sends
+    /// only the requests that have not been acknowledged.
     pub async fn insert<S>(
         &self,
         requests: S,
@@ -176,11 +189,13 @@ impl Client {
     where
         S: Stream<Item = InsertRequest> + Send + 'static,
     {
-        let (responses, written) =
-            (self.image_search().insert(requests).await?.into_inner(), self.written.clone());
-        Ok(responses
-            .map_err(Error::from)
-            .inspect_ok(move |stored| _ = written.fetch_max(stored.sequence, Relaxed)))
+        let identified = requests.map(|mut request| {
+            identify(&mut request.request_id);
+            request
+        });
+        let client = self.clone();
+        let responses = insert::Insertion::start(self.clone(), identified.boxed()).await?;
+        Ok(responses.inspect_ok(move |stored| client.wrote(stored.sequence)))
     }
 
     /// Groups and progress as they come, with the parts of a large group joined again.
@@ -189,7 +204,7 @@ impl Client {
         mut request: FindDuplicatesRequest,
     ) -> Result<impl Stream<Item = Result<FindDuplicatesResponse>> + use<>> {
         request.min_sequence = request.min_sequence.max(self.min_sequence());
-        let responses = self.image_search().find_duplicates(request).await?.into_inner();
+        let responses = call!(self, image_search.find_duplicates(request))?;
         let mut unfinished = Vec::<DuplicateGroup>::new();
         Ok(responses.map_err(Error::from).map_ok(
             move |FindDuplicatesResponse { groups, progress }| {
@@ -231,7 +246,7 @@ impl Client {
             let min_sequence = request.min_sequence.max(client.min_sequence());
             let request = ListRequest { page_token, min_sequence, ..request.clone() };
             async move {
-                let page = client.image_search().list(request).await?.into_inner();
+                let page = call!(client, image_search.list(request))?;
                 Ok((page.next_page_token, page.items))
             }
         })
@@ -240,7 +255,7 @@ impl Client {
     pub async fn all_collections(&self) -> Result<Vec<Collection>> {
         let pages = self.pages(|client, page_token| async move {
             let request = ListCollectionsRequest { page_size: 0, page_token };
-            let page = client.collections().list_collections(request).await?.into_inner();
+            let page = call!(client, collections.list_collections(request))?;
             Ok((page.next_page_token, page.collections))
         });
         pages.try_concat().await
@@ -260,5 +275,14 @@ impl Client {
                 Ok(Some((page, (!next.is_empty()).then_some(next))))
             }
         })
+    }
+}
+
+/// Gives a write a random id, unless its caller has chosen one.
+fn identify(request_id: &mut String) {
+    if request_id.is_empty() {
+        let mut random = [0; 16];
+        getrandom::fill(&mut random).expect("the system gives random numbers");
+        *request_id = hex::encode(random);
     }
 }
