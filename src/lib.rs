@@ -2,6 +2,7 @@
 //!
 //! `ARCHITECTURE.md` is the tour, and says which module may import which.
 
+pub mod blocking;
 pub mod cli;
 pub mod client;
 pub mod cluster;
@@ -12,7 +13,9 @@ pub mod encoder;
 pub mod engine;
 pub mod eval;
 pub mod exchange;
-pub mod feed;
+pub mod feed {
+    pub use crate::blocking::{CHUNK_BYTES, Sender as Feed, stream as feed};
+}
 pub mod files;
 pub mod grpc;
 pub mod hamming;
@@ -22,6 +25,7 @@ pub mod metrics;
 pub mod model;
 pub mod picture;
 pub mod server;
+pub mod status;
 pub mod store;
 pub mod table;
 #[cfg(feature = "train")]

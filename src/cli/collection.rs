@@ -261,8 +261,17 @@ async fn loaded_model(client: &Client, name: Option<&str>) -> Result<Codes> {
 }
 
 pub fn show(collection: &Collection, output: &Output) -> Result<()> {
-    let Collection { name, bits, count, model, fingerprint, aliases, attribute_names, thumbnails } =
-        collection;
+    let Collection {
+        name,
+        bits,
+        count,
+        model,
+        fingerprint,
+        aliases,
+        attribute_names,
+        thumbnails,
+        ..
+    } = collection;
     let json = json!({"name": name, "bits": bits, "count": count, "model": model, "fingerprint": fingerprint,
         "aliases": aliases, "attribute_names": attribute_names, "thumbnails": thumbnails});
     output.emit(json, || {

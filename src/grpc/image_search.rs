@@ -82,7 +82,11 @@ impl ImageSearch for Services {
         let outcome = self.engine()?.delete(&collection, ids, filter).await;
         respond(
             "Delete",
-            outcome.map(|done| DeleteResponse { deleted: done.deleted, sequence: done.sequence }),
+            outcome.map(|done| DeleteResponse {
+                deleted: done.deleted,
+                sequence: done.sequence,
+                missing_shards: Vec::new(),
+            }),
         )
     }
 }

@@ -3,10 +3,10 @@
 mod attributes;
 mod requests;
 mod responses;
-mod status;
 
 pub use attributes::{from_json, to_json};
-pub use status::code_name;
+
+pub use crate::status::code_name;
 
 #[allow(clippy::all)]
 pub mod v1 {

@@ -1,8 +1,10 @@
 //! The engine's answers as response messages.
 
+use tonic::Status;
+
 use super::{attributes, v1};
 use crate::cluster::messages::LoadedModel;
-use crate::domain::{BlobKind, Item, Result};
+use crate::domain::{BlobKind, Error, Item, Result};
 use crate::encoder::Encoded;
 use crate::engine::{
     Description, DuplicateGroup, Duplicates, Failure, Hit, Hits, Inserted, Page, SkippedCopy,
@@ -61,7 +63,7 @@ impl From<DuplicateGroup> for v1::DuplicateGroup {
 
 impl From<Updated> for v1::SetAttributesResponse {
     fn from(Updated { updated, errors, sequence }: Updated) -> Self {
-        Self { sequence, updated: updated as u32, errors: all(errors) }
+        Self { sequence, updated: updated as u32, errors: all(errors), missing_shards: Vec::new() }
     }
 }
 
@@ -125,6 +127,7 @@ impl From<Description> for v1::Collection {
             fingerprint,
             aliases: aliases.iter().map(|alias| alias.as_str().to_owned()).collect(),
             thumbnails: collection.thumbnails,
+            missing_shards: Vec::new(),
             attribute_names: collection.fields.names().map(str::to_owned).collect(),
         }
     }
@@ -139,5 +142,18 @@ impl From<Page<Description>> for v1::ListCollectionsResponse {
 impl From<LoadedModel> for v1::Model {
     fn from(LoadedModel { name, bits, fingerprint }: LoadedModel) -> Self {
         Self { name, bits, fingerprint }
+    }
+}
+
+impl From<Error> for v1::Error {
+    fn from(error: Error) -> Self {
+        let status = Status::from(error);
+        Self { code: status.code().into(), message: status.message().to_owned() }
+    }
+}
+
+impl From<v1::Error> for Error {
+    fn from(error: v1::Error) -> Self {
+        Status::new(error.code.into(), error.message).into()
     }
 }

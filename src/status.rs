@@ -3,7 +3,6 @@
 use http::StatusCode;
 use tonic::{Code, Status};
 
-use super::v1;
 use crate::domain::{Error, ErrorKind};
 
 const CODES: [(ErrorKind, Code, StatusCode); 10] = [
@@ -92,20 +91,8 @@ impl From<Error> for Status {
     }
 }
 
-impl From<Error> for v1::Error {
-    fn from(error: Error) -> Self {
-        Self { code: Code::from(&error).into(), message: message_of(&error).to_owned() }
-    }
-}
-
 impl From<Status> for Error {
     fn from(status: Status) -> Self {
         error_of(status.code(), status.message())
-    }
-}
-
-impl From<v1::Error> for Error {
-    fn from(error: v1::Error) -> Self {
-        error_of(error.code.into(), &error.message)
     }
 }
