@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use serde_json::json;
 
-use super::add::{Adding, conclude, walk};
+use super::add::Adding;
 use super::collection::prepare_for_pictures;
 use super::options::Compute;
 use super::output::{Output, printable};
 use super::serve::Setup;
+use super::walking::{Walking, conclude};
 use crate::client::Client;
 use crate::domain::Result;
 use crate::files::{Found, Temporary, path_to_id};
@@ -44,7 +45,7 @@ impl Demo {
     pub async fn run(self, output: &Output) -> Result<()> {
         let scratch = Temporary::folder()?;
         let folder = self.folder.clone().map_or_else(|| draw(scratch.path()), Ok)?;
-        let mut walk = walk(&[folder])?.pictures_only();
+        let mut walk = Walking::default().walk(&[folder])?.merge_hard_links().pictures_only();
         conclude(walk.files.len() as u64, false)?;
         let step = walk.files.len().div_ceil(MOST_FILES);
         walk.files = walk.files.into_iter().step_by(step).collect();

@@ -9,12 +9,13 @@ use clap::Args;
 use futures::TryStreamExt;
 use serde_json::json;
 
-use super::add::{Adding, conclude, walk};
+use super::add::Adding;
 use super::collection::prepare_for_pictures;
 use super::output::{Output, counted, printable};
 use super::progress::Bar;
 use super::serve::Setup;
 use super::target::{Encoding, Missing, Place};
+use super::walking::{Walking, conclude, report_skipped};
 use crate::client::Client;
 use crate::domain::{Progress, Result, Unit};
 use crate::files::{Replacement, Temporary};
@@ -45,6 +46,9 @@ pub struct Duplicates {
     report: Option<PathBuf>,
 
     #[command(flatten)]
+    walking: Walking,
+
+    #[command(flatten)]
     encoding: Encoding,
 
     #[command(flatten)]
@@ -60,7 +64,8 @@ impl Duplicates {
             return self.find(&client, collection, report, output).await;
         }
 
-        let (mut walk, scratch) = (walk(&self.paths)?, Temporary::folder()?);
+        let (mut walk, scratch) =
+            (self.walking.walk(&self.paths)?.merge_hard_links(), Temporary::folder()?);
         conclude(walk.files.len() as u64, false)?;
         let model = self.encoding.model.as_deref().unwrap_or(model::DEFAULT);
         let (server, client) =
@@ -76,6 +81,7 @@ impl Duplicates {
                 skip_copies: false,
             };
             let summary = adding.add(&mut walk, output).await?;
+            report_skipped(&walk);
             conclude(summary.added, false)?;
             self.find(&client, "", report, output).await?;
             conclude(summary.added, summary.named_failed)

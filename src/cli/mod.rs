@@ -24,6 +24,7 @@ mod target;
 #[cfg(feature = "train")]
 mod train;
 mod transfer;
+mod walking;
 
 use std::io::Write;
 use std::process::ExitCode;

@@ -1,12 +1,30 @@
 //! A file that a walk found and has not opened.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use crate::domain::Result;
 use crate::picture::{HEAD_BYTES, Limits, has_picture_extension, starts_like_picture};
+
+/// What all the names of one file have in common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FileKey {
+    device: u64,
+    inode: u64,
+    /// Some network file systems make up inode numbers, and give one to several files.
+    size: u64,
+    modified: (i64, i64),
+}
+
+impl From<&Metadata> for FileKey {
+    fn from(file: &Metadata) -> Self {
+        let modified = (file.mtime(), file.mtime_nsec());
+        Self { device: file.dev(), inode: file.ino(), size: file.len(), modified }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Found {
@@ -18,6 +36,8 @@ pub struct Found {
     pub modified: SystemTime,
     /// Whether the user named this very file.
     pub named: bool,
+    /// Only for a file that has several hard links.
+    pub(super) shared: Option<FileKey>,
 }
 
 impl Found {

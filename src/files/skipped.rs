@@ -1,8 +1,10 @@
 //! The count of what a walk left out, and why.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
 
 use crate::domain::Error;
 
@@ -12,6 +14,12 @@ pub enum Reason {
     NotAPicture,
     /// Its name starts with a dot. A hidden folder counts once.
     Hidden,
+    /// A folder of a file server's thumbnails, a recycle bin or the like. It counts once.
+    System,
+    /// It matches a pattern of the user's. A folder counts once.
+    Excluded,
+    /// A further name of a file that was taken.
+    HardLink,
     /// Reached before, through another argument or a link.
     Repeated,
     /// A link to a folder that holds the link.
@@ -24,6 +32,9 @@ impl fmt::Display for Reason {
         f.write_str(match self {
             Self::NotAPicture => "not a picture",
             Self::Hidden => "hidden",
+            Self::System => "system folder",
+            Self::Excluded => "excluded",
+            Self::HardLink => "hard link",
             Self::Repeated => "already listed",
             Self::Loop => "looping link",
             Self::Unreadable => "unreadable",
@@ -31,16 +42,23 @@ impl fmt::Display for Reason {
     }
 }
 
-/// Displays as `3 not a picture, 1 hidden`, or as `nothing`.
+/// Displays as `3 not a picture, 2 system folder (@eaDir)`, or as `nothing`.
 #[derive(Clone, Debug, Default)]
 pub struct Skipped {
     counts: BTreeMap<Reason, u64>,
     unreadable: BTreeMap<PathBuf, Error>,
+    system_names: BTreeSet<String>,
 }
 
 impl Skipped {
     pub fn add(&mut self, reason: Reason) {
         *self.counts.entry(reason).or_default() += 1;
+    }
+
+    pub(super) fn add_named(&mut self, reason: Reason, path: &Path) {
+        self.add(reason);
+        let name = path.file_name().filter(|_| reason == Reason::System);
+        self.system_names.extend(name.map(|name| name.to_string_lossy().into_owned()));
     }
 
     pub fn add_unreadable(&mut self, path: PathBuf, cause: impl Into<Error>) {
@@ -74,8 +92,11 @@ impl Skipped {
 
 impl fmt::Display for Skipped {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts: Vec<_> =
-            self.counts.iter().map(|(why, count)| format!("{count} {why}")).collect();
+        let part = |(why, count): (&Reason, _)| match why {
+            Reason::System => format!("{count} {why} ({})", self.system_names.iter().join(", ")),
+            _ => format!("{count} {why}"),
+        };
+        let parts: Vec<_> = self.counts.iter().map(part).collect();
         f.write_str(&if parts.is_empty() { "nothing".into() } else { parts.join(", ") })
     }
 }

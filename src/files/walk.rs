@@ -7,11 +7,13 @@ use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::fs::{self, DirEntry, Metadata};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use super::{Found, Reason, Skipped};
+use super::exclude::skipped_by_default;
+use super::{Exclusions, FileKey, Found, Reason, Skipped};
 use crate::domain::{Context, Result};
 
 #[derive(Debug, Default)]
@@ -22,11 +24,18 @@ pub struct Walk {
     /// Sorted by path. None has been opened, so some may turn out not to be pictures.
     pub files: Vec<Found>,
     pub skipped: Skipped,
+    /// The further names of files in `files`: symbolic links, and hard links once they are merged.
+    pub links: Vec<PathBuf>,
 }
 
 /// Fails only if one of `paths` itself cannot be found.
 pub fn walk(paths: &[impl AsRef<Path>]) -> Result<Walk> {
-    let mut walker = Walker::default();
+    walk_excluding(paths, Exclusions::default())
+}
+
+/// The same, without the entries that match. The paths themselves are always taken.
+pub fn walk_excluding(paths: &[impl AsRef<Path>], exclusions: Exclusions) -> Result<Walk> {
+    let mut walker = Walker { exclusions, ..Walker::default() };
     let mut roots = Vec::new();
     for path in paths.iter().map(AsRef::as_ref) {
         let real = fs::canonicalize(path).context(|| path.display())?;
@@ -48,6 +57,21 @@ pub fn walk(paths: &[impl AsRef<Path>]) -> Result<Walk> {
 }
 
 impl Walk {
+    /// Takes a file that has several hard links once: by the name that was asked for, or else by the
+    /// first that is not a symbolic link.
+    pub fn merge_hard_links(mut self) -> Self {
+        let mut shared: Vec<_> = self.files.iter().filter(|file| file.shared.is_some()).collect();
+        shared.sort_by_cached_key(|file| (!file.named, file.path.is_symlink()));
+        let mut taken = HashSet::new();
+        let further = shared.into_iter().filter(|file| !taken.insert(file.shared));
+        let further: HashSet<_> = further.map(|file| file.path.clone()).collect();
+        for file in self.files.extract_if(.., |file| further.contains(&file.path)) {
+            self.skipped.add(Reason::HardLink);
+            self.links.push(file.path);
+        }
+        self
+    }
+
     /// Leaves out, now, the files that [`Found::read`] would find not to be pictures.
     pub fn pictures_only(mut self) -> Self {
         let verdicts: Vec<_> = self.files.par_iter().map(Found::is_picture).collect();
@@ -81,8 +105,11 @@ impl Place {
 #[derive(Default)]
 struct Walker {
     walk: Walk,
+    exclusions: Exclusions,
     /// The real paths of the folders listed, and of the files reached other than through a listing.
     seen: HashSet<PathBuf>,
+    /// The real paths of the entries that a pattern left out of a listing.
+    excluded: HashSet<PathBuf>,
     links: BTreeSet<Place>,
 }
 
@@ -99,10 +126,12 @@ impl Walker {
 
     /// Takes in a root, or the target of a link.
     fn enter(&mut self, place: Place, metadata: &Metadata, named: bool) {
-        let listed = !place.real.file_name().is_some_and(is_hidden)
+        let listed = place.real.file_name().and_then(skipped_by_default).is_none()
+            && !self.excluded.contains(&place.real)
             && place.real.parent().is_some_and(|parent| self.seen.contains(parent));
         if listed || !self.seen.insert(place.real.clone()) {
             self.walk.skipped.add(Reason::Repeated);
+            self.walk.links.extend((!named && metadata.is_file()).then_some(place.path));
         } else if metadata.is_dir() {
             self.descend(place);
         } else {
@@ -126,10 +155,12 @@ impl Walker {
 
     /// Puts one entry of a listing where it belongs, and hands it back if it is a folder to list.
     fn sort(&mut self, (place, metadata): Entry) -> Option<Place> {
+        if let Some(reason) = self.exclusions.reason(&place.path, &place.relative) {
+            self.walk.skipped.add_named(reason, &place.path);
+            self.excluded.extend((reason == Reason::Excluded).then_some(place.real));
+            return None;
+        }
         match metadata {
-            _ if place.path.file_name().is_some_and(is_hidden) => {
-                self.walk.skipped.add(Reason::Hidden);
-            }
             _ if self.seen.contains(&place.real) => self.walk.skipped.add(Reason::Repeated),
             Err(cause) => self.walk.skipped.add_unreadable(place.path, cause),
             Ok(metadata) if metadata.is_symlink() => drop(self.links.insert(place)),
@@ -153,6 +184,7 @@ impl Walker {
                     size: metadata.len(),
                     modified,
                     named,
+                    shared: (metadata.nlink() > 1).then(|| FileKey::from(metadata)),
                 });
             }
             Err(cause) => self.walk.skipped.add_unreadable(path, cause),
@@ -168,8 +200,4 @@ fn list(folder: &Place) -> io::Result<Vec<Entry>> {
         .par_iter()
         .map(|entry| (folder.child(&entry.file_name()), entry.metadata()))
         .collect())
-}
-
-fn is_hidden(name: &OsStr) -> bool {
-    name.as_encoded_bytes().starts_with(b".")
 }

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use lookalike::domain::ErrorKind;
-use lookalike::files::{Reason, Walk, path_to_id, walk};
+use lookalike::files::{Exclusions, Reason, Walk, path_to_id, walk, walk_excluding};
 use tempfile::TempDir;
 
 const PNG: &[u8] = b"\x89PNG\r\n\x1A\n";
@@ -91,6 +91,61 @@ fn overlapping_arguments_and_links_give_each_file_once() {
         assert_eq!(names(&found, &root), ["in/b.png", "in/more/c.png", "in/z/a.png"]);
         assert_eq!(found.skipped.count(Reason::Loop), 3);
     }
+}
+
+#[test]
+fn system_folders_are_skipped_in_any_case_unless_they_are_named() {
+    let (_keep, root) =
+        folder(&[("a.png", PNG), ("x/@eaDir/a.png", PNG), ("$Recycle.Bin/S-1/b.png", PNG)]);
+    let found = walk(&[&root]).unwrap();
+    assert_eq!(names(&found, &root), ["a.png"]);
+    assert_eq!(found.skipped.to_string(), "2 system folder ($Recycle.Bin, @eaDir)");
+    let found = walk(&[root.clone(), root.join("x/@eaDir")]).unwrap();
+    assert_eq!(names(&found, &root), ["a.png", "x/@eaDir/a.png"]);
+}
+
+#[test]
+fn a_pattern_matches_the_end_of_a_path_from_the_named_folder() {
+    let all = ["a.gif", "b.png", "raw/c.png", "x/raw/d.png", "x/y/e.gif"];
+    let (_keep, root) = folder(&[]);
+    let top = root.join("above/top");
+    for name in all {
+        fs::create_dir_all(top.join(name).parent().unwrap()).unwrap();
+        fs::write(top.join(name), PNG).unwrap();
+    }
+    let absolute = format!("{}/raw", top.display());
+    for (pattern, left_out) in [
+        ("*.gif", "ae"),
+        ("*.{gif,png}", "abcde"),
+        ("raw/", "cd"),
+        ("x/raw", "d"),
+        ("./top/raw", "c"),
+        ("x/*.gif", ""),
+        ("x/**/*.gif", "e"),
+        ("[!a].???", "bcde"),
+        ("above/**", ""),
+        (&absolute, "c"),
+    ] {
+        let found = walk_excluding(&[&top], Exclusions::new(&[pattern.into()]).unwrap()).unwrap();
+        let found = names(&found, &top);
+        let missing = all.iter().filter(|&name| !found.iter().any(|found| found == name));
+        let missing: String = missing.map(|name| &name[name.len() - 5..][..1]).collect();
+        assert_eq!(missing, left_out, "{pattern}");
+    }
+    let named = [top.clone(), top.join("raw"), top.join("a.gif")];
+    let exclusions = Exclusions::new(&["raw".into(), "*.gif".into()]).unwrap();
+    assert_eq!(names(&walk_excluding(&named, exclusions).unwrap(), &top), all[..3]);
+}
+
+#[test]
+fn hard_links_are_one_file_and_its_other_names_are_kept() {
+    let (_keep, root) = folder(&[("b.png", PNG), ("copy.png", PNG)]);
+    fs::hard_link(root.join("b.png"), root.join("c.png")).unwrap();
+    symlink("b.png", root.join("a.png")).unwrap();
+    let found = walk(&[&root]).unwrap().merge_hard_links();
+    assert_eq!(names(&found, &root), ["b.png", "copy.png"]);
+    assert_eq!(found.links, [root.join("a.png"), root.join("c.png")]);
+    assert_eq!(found.skipped.to_string(), "1 hard link, 1 already listed");
 }
 
 #[test]

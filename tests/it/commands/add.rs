@@ -76,6 +76,40 @@ fn prune_drops_only_files_that_are_gone_and_not_when_the_folder_is() {
 }
 
 #[test]
+fn prune_spares_an_empty_subfolder_as_it_does_an_empty_top_folder() {
+    for prefix in ["", "--id-prefix shop/"] {
+        let home = with_photos();
+        home.write("photos/share/2020/c.jpg", photo(5));
+        home.ok(&format!("add photos --model tiny.onnx {prefix}"));
+        std::fs::rename(home.path("photos/share"), home.path("away")).unwrap();
+        home.write("photos/share/.DS_Store", "");
+        std::fs::remove_file(home.path("photos/a.jpg")).unwrap();
+
+        let printed = home.fails(&format!("add photos --prune {prefix}"), "share is empty");
+        assert!(printed.out.contains("1 pruned"), "{printed:?}");
+        assert!(ids(&home.json("list"))[1].ends_with("share/2020/c.jpg"));
+
+        std::fs::remove_dir_all(home.path("photos/share")).unwrap();
+        assert!(home.ok(&format!("add photos --prune {prefix}")).out.contains("1 pruned"));
+    }
+}
+
+#[test]
+fn system_folders_and_excluded_files_are_reported_and_never_pruned() {
+    let home = Home::with_model();
+    for name in ["a.jpg", "@eaDir/a.jpg/thumb.jpg", "#recycle/old.jpg", "drafts/b.jpg"] {
+        home.write(format!("nas/{name}"), photo(1));
+    }
+    assert_eq!(
+        home.ok("add nas --model tiny.onnx").out,
+        "Added 2 pictures. Skipped: 2 system folder (#recycle, @eaDir).\n"
+    );
+    assert!(home.ok("add nas --prune --exclude drafts").out.contains("1 excluded"));
+    assert_eq!(home.json("list").len(), 2);
+    home.fails("add nas --exclude '[a'", "not a glob pattern");
+}
+
+#[test]
 fn two_files_are_never_given_one_id() {
     let home = with_photos();
     home.write("more/a.jpg", photo(6));
