@@ -6,21 +6,18 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-use super::{Entry, Record, Records, Sink, parse_hex};
+use super::{Entry, FINGERPRINT, Record, Records, Sink, parse_hex};
 use crate::domain::{Context, Error, Result, excerpt};
 
 /// No item takes more, however it is escaped.
 const MAX_LINE: u64 = 1 << 20;
 
 pub fn read_jsonl(path: &Path) -> Result<Records> {
-    let record = |text: &str| {
-        let (id, code, attributes) = parse(text)?;
-        match code {
-            Some(Value::String(code)) => {
-                Ok(Record { id, code: parse_hex(&code)?.into(), attributes })
-            }
-            _ => Err(Error::invalid(r#"it needs a "code", as a string of hexadecimal digits"#)),
+    let record = |text: &str| match parse(text)? {
+        (record, Some(Value::String(code))) => {
+            Ok(Record { code: parse_hex(&code)?.into(), ..record })
         }
+        _ => Err(Error::invalid(r#"it needs a "code", as a string of hexadecimal digits"#)),
     };
     Ok(Box::new(
         lines(path)?
@@ -61,8 +58,8 @@ pub(super) fn lines(
     }))
 }
 
-/// A line's id, code and attributes. Other keys are attributes too, and null is no attribute.
-pub(super) fn parse(text: &str) -> Result<(String, Option<Value>, Map<String, Value>)> {
+/// A line's record, and apart from it the code. Unknown keys are attributes too, and null is no attribute.
+pub(super) fn parse(text: &str) -> Result<(Record, Option<Value>)> {
     let mut object: Map<String, Value> = serde_json::from_str(text).map_err(|error| {
         Error::invalid(format!(
             "it is not one JSON object (column {}); put each item on a line of its own",
@@ -77,13 +74,20 @@ pub(super) fn parse(text: &str) -> Result<(String, Option<Value>, Map<String, Va
         };
         object.remove(&key.to_owned())
     };
-    // `lookalike encode --json` calls the id "path", and adds "flat".
-    let id = match take("id").or_else(|| take("path").inspect(|_| _ = take("flat"))) {
+    // `lookalike encode --json` calls the id "path", and adds facts that are not attributes.
+    let id = match take("id")
+        .or_else(|| take("path").inspect(|_| _ = ["flat", "orientations"].map(&mut take)))
+    {
         Some(Value::String(id)) => id,
         Some(Value::Number(id)) if !id.is_f64() => id.to_string(),
         _ => return Err(Error::invalid(r#"it needs an "id", as a string or a whole number"#)),
     };
     let (code, nested) = (take("code"), take("attributes"));
+    let model_fingerprint = match take(FINGERPRINT) {
+        None | Some(Value::Null) => None,
+        Some(Value::String(fingerprint)) => Some(fingerprint).filter(|text| !text.is_empty()),
+        Some(_) => return Err(Error::invalid(format!("{FINGERPRINT:?} must be a string"))),
+    };
     match nested {
         None | Some(Value::Null) => {}
         Some(Value::Object(nested)) => {
@@ -98,7 +102,7 @@ pub(super) fn parse(text: &str) -> Result<(String, Option<Value>, Map<String, Va
         Some(_) => return Err(Error::invalid(r#""attributes" must be an object"#)),
     }
     object.retain(|_, value| !value.is_null());
-    Ok((id, code, object))
+    Ok((Record { id, attributes: object, model_fingerprint, ..Record::default() }, code))
 }
 
 pub fn jsonl_sink<'a>(out: &'a mut dyn Write) -> Box<dyn Sink + 'a> {

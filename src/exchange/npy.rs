@@ -1,13 +1,13 @@
 //! NumPy's .npy: one row of packed bytes for each code, as Faiss takes them. The array has no room
-//! for ids or attributes, so they go in a second file, a line for each row.
+//! for ids, attributes or a fingerprint, so they go in a second file, a line for each row.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
-use super::{Entry, Record, Records, Sink, jsonl};
+use super::{Entry, FINGERPRINT, Record, Records, Sink, jsonl};
 use crate::domain::{Code, Context, Error, Result, Width};
 use crate::files::Replacement;
 
@@ -51,7 +51,7 @@ pub fn read_npy(path: &Path, ids: &NpyIds, width: Option<Width>) -> Result<(Reco
         };
         let name =
             names.next().unwrap_or_else(|| Err(Error::invalid("the file of ids has changed")));
-        let record = name.and_then(|(id, attributes)| Ok(Record { id, code: code?, attributes }));
+        let record = name.and_then(|record| Ok(Record { code: code?, ..record }));
         Ok(Entry { line, record })
     });
     Ok((Box::new(entries), width))
@@ -143,11 +143,14 @@ fn read_header(file: &mut impl Read) -> Option<Header> {
     serde_json::from_str(&swaps.iter().fold(text, |text, (from, to)| text.replace(from, to))).ok()
 }
 
-type Names = Box<dyn Iterator<Item = Result<(String, Map<String, Value>)>> + Send>;
+/// Records that lack their codes.
+type Names = Box<dyn Iterator<Item = Result<Record>> + Send>;
 
 fn read_ids(ids: &NpyIds, rows: u64) -> Result<Names> {
     let NpyIds::File(path) = ids else {
-        return Ok(Box::new((0..rows).map(|row| Ok((row.to_string(), Map::new())))));
+        return Ok(Box::new(
+            (0..rows).map(|row| Ok(Record { id: row.to_string(), ..Record::default() })),
+        ));
     };
     // One line too many or too few would give every later code the wrong id.
     let count = jsonl::lines(path)?.try_fold(0, |count, line| line.map(|_| count + 1))?;
@@ -159,8 +162,8 @@ fn read_ids(ids: &NpyIds, rows: u64) -> Result<Names> {
     }
     let is_json = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("jsonl"));
     Ok(Box::new(jsonl::lines(path)?.map(move |line| match line? {
-        (_, text) if is_json => jsonl::parse(&text).map(|(id, _, attributes)| (id, attributes)),
-        (_, id) => Ok((id, Map::new())),
+        (_, text) if is_json => jsonl::parse(&text).map(|(record, _)| record),
+        (_, id) => Ok(Record { id, ..Record::default() }),
     })))
 }
 
@@ -198,7 +201,11 @@ impl Sink for Array<'_> {
     fn write(&mut self, record: &Record) -> io::Result<()> {
         self.rows += 1;
         self.codes.write_all(&record.code)?;
-        jsonl::write_line(self.ids, &json!({"id": record.id, "attributes": record.attributes}))
+        let mut line = json!({"id": record.id, "attributes": record.attributes});
+        if let Some(fingerprint) = &record.model_fingerprint {
+            line[FINGERPRINT] = fingerprint.as_str().into();
+        }
+        jsonl::write_line(self.ids, &line)
     }
 
     fn finish(mut self: Box<Self>) -> io::Result<()> {
