@@ -24,13 +24,13 @@ pub const STOPS: [c_int; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
 /// The name under which the program runs when it is only to clean up.
 const CLEANER: &str = "lookalike (removing temporary files)";
 
-/// Starts watching, from a thread of its own. A signal that the caller has set to be ignored, as
-/// `nohup` does, stays ignored.
+/// Starts watching, from a thread of its own. Under `nohup`, a hangup stays ignored.
 pub fn stop_on(signals: &[c_int]) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     let _context = runtime.enter();
     let listen = |number| Ok((number, signal(SignalKind::from_raw(number))?));
-    let heeded = signals.iter().copied().filter(|&number| !is_ignored(number));
+    let heeded =
+        signals.iter().copied().filter(|&number| number != libc::SIGHUP || !is_ignored(number));
     let mut listeners = heeded.map(listen).collect::<Result<Vec<_>>>()?;
     let first = std::future::poll_fn(move |context| {
         let mut listeners = listeners.iter_mut();
