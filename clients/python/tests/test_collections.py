@@ -22,6 +22,24 @@ def test_collections_and_aliases_are_made_listed_and_removed(connect, server, na
         assert name not in [collection.name for collection in client.collections()]
 
 
+def test_a_long_call_stays_with_its_collection_when_the_alias_moves(connect, server, name):
+    ids, codes = random_codes(25_000)
+    with Client(server.address) as admin, connect(server.address, collection=name) as client:
+        old, new = (admin.create_collection(f"{name}-{age}", bits=64).name for age in "ab")
+
+        def moving(values):
+            admin.set_alias(name, old)
+            yield from values[:-1]
+            admin.set_alias(name, new)
+            yield values[-1]
+
+        admin.set_alias(name, old)
+        client.insert(moving([Item(*pair) for pair in zip(ids, codes, strict=True)]))
+        assert (admin.collection(old).count, admin.collection(new).count) == (25_000, 0)
+        assert all(client.search_many(moving(codes[:2500]), k=1))
+        assert client.delete(moving(ids)) == 25_000
+
+
 def test_another_models_fingerprint_is_refused(client):
     code = Code(bytes(32))
     (failure,) = client.insert([Item("a", code)], fingerprint="other").failures

@@ -4,8 +4,8 @@ import threading
 import time
 
 import pytest
-from grpc import StatusCode
-from lookalike import AsyncClient, Code, Error, Item
+from grpc import StatusCode, aio
+from lookalike import AsyncClient, Client, Code, Error, Item
 from support import Server, command, random_codes
 
 
@@ -51,6 +51,24 @@ def test_an_insert_outlives_kills_in_the_middle_of_its_writes(connect, server):
 
     with connect(server.address) as client:
         assert client.insert(source()).stored == 1000
+
+
+def test_a_write_whose_reply_is_lost_takes_effect_once(connect, server):
+    with connect(server.address) as client, Client(server.address) as other:
+        transport = client._connection.transport
+        send = transport.call
+
+        async def lose_the_reply(method, request):
+            del transport.call
+            await send(method, request)
+            other.insert([Item("later", Code(bytes(8)), {"old": True})])
+            none = aio.Metadata()
+            raise aio.AioRpcError(StatusCode.UNAVAILABLE, none, none, "lost")
+
+        other.insert([Item(id, Code(bytes(8)), {"old": True}) for id in "ab"])
+        transport.call = lose_the_reply
+        assert client.delete(filter="old = true") == 2
+        assert [item.id for item in other.items()] == ["later"]
 
 
 def test_a_read_waits_for_a_server_that_is_coming_back(connect, server):

@@ -101,11 +101,12 @@ def folder(tmp_path):
     """A link to a folder with every awkward kind of entry."""
     root = tmp_path / "real"
     names = ["a.PNG", "sub/b", os.fsdecode(b"caf\xe9.png"), "\ufffd é.png", ".hidden/c.png"]
-    for name in [*names, "../outside/d.png"]:
+    for name in [*names, "../outside/d.png", "@eaDir/e.png", "sub/$Recycle.Bin/f.png"]:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         drawing(0).save(root / name, "PNG")
     (root / "notes.txt").write_text("BMW")
     (root / "broken.jpg").write_text("not a picture")
+    os.link(root / "a.PNG", root / "sub/hard.png")
     os.mkfifo(root / "pipe.png")
     links = {"0-again": "sub", "0.png": "a.PNG", "loop": "..", "out": "../outside", "gone": "x"}
     for link, target in links.items():
@@ -118,10 +119,30 @@ def folder(tmp_path):
 def test_add_stores_what_the_command_would(client, server, name, folder, prefix):
     report = client.add(folder, id_prefix=prefix)
     assert report.stored == 5
+    assert report.skipped == {"not a picture": 2, "hidden": 1, "system folder": 2, "hard link": 1}
     assert {os.path.basename(failure.id) for failure in report.failures} == {"broken.jpg", "gone"}
     options = [f"--id-prefix={prefix}"] if prefix else []
     *_, summary = command("add", folder, f"--server={server.address}", "-c", name, *options)
     assert (summary["added"], summary["unchanged"]) == (0, 5)
+
+
+def test_a_pattern_excludes_what_it_does_for_the_command(server, tmp_path):
+    top = tmp_path / "above/top"
+    names = ["a.gif", "b.png", "raw/c.png", "x/raw/d.png", "x/y/e.gif"]
+    for file in names:
+        (top / file).parent.mkdir(parents=True, exist_ok=True)
+        (top / file).write_bytes(b"")
+    patterns = {
+        **{"*.gif": "ae", "*.{gif,png}": "abcde", "raw/": "cd", "x/raw": "d", "./top/raw": "c"},
+        **{"x/*.gif": "", "x/**/*.gif": "e", "[!a].???": "bcde", "above/**": "", f"{top}/raw": "c"},
+    }
+    with Client(server.address) as client:
+        for pattern, left_out in patterns.items():
+            # An empty file fails, which shows that it was taken, and costs no encoding.
+            taken = {f.id for f in client.add(top, id_prefix="", exclude=[pattern]).failures}
+            assert "".join(file[-5] for file in names if file not in taken) == left_out, pattern
+        with pytest.raises(ValueError, match="not a glob"):
+            client.add(top, exclude=["[a"])
 
 
 def test_add_sends_only_what_changed_and_keeps_its_attributes(client, tmp_path):

@@ -19,6 +19,7 @@ from ._types import (
     Picture,
     Query,
     Report,
+    SkipReason,
     StoredItem,
 )
 
@@ -41,5 +42,6 @@ __all__ = [
     "Picture",
     "Query",
     "Report",
+    "SkipReason",
     "StoredItem",
 ]

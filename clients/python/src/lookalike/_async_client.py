@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Self, TypeVar, Unpack
 
 from . import _content, _downloads, _files, _items, _wire
+from ._aliases import describe, pinned, resolve
 from ._base import Base
-from ._batches import chunks
-from ._connection import Connection
+from ._batches import chunks, each
 from ._insert import Insertion, Progress
 from ._search import Search, SearchOptions
 from ._transport import Asyncio
@@ -58,22 +58,26 @@ class AsyncClient(Base):
         self,
         *paths: FilePath,
         id_prefix: str | None = None,
+        exclude: Iterable[str] = (),
         skip_copies: bool = False,
         progress: Progress | None = None,
     ) -> Report:
         """Indexes files and folders as `lookalike add` does, skipping the unchanged files.
 
         An id is the file's absolute path, or `id_prefix` and its path from the folder.
+        `exclude` holds glob patterns, such as `*.gif` or `drafts`.
         """
-        files, failures = await self._connection.transport.offload(_files.find, paths, id_prefix)
-        template = pb.InsertRequest(collection=self._collection, skip_copies=skip_copies)
+        offload = self._connection.transport.offload
+        files, report = await offload(_files.find, paths, id_prefix, _plural(exclude))
+        collection = await resolve(self._connection, self._collection)
+        template = pb.InsertRequest(collection=collection, skip_copies=skip_copies)
         insertion = Insertion(self._connection, template, progress)
-        insertion.report.failures += failures
+        insertion.report = report
 
         async def changed() -> AsyncIterator[Item]:
             for chunk in chunks(files, 1000):
                 ids = [file.id for file in chunk]
-                stored = await _items.get(self._connection, self._collection, ids)
+                stored = await _items.get(self._connection, collection, ids)
                 for file in chunk:
                     before = stored[file.id].attributes if file.id in stored else {}
                     if file.stamp.items() <= before.items():
@@ -95,10 +99,9 @@ class AsyncClient(Base):
 
         A bad item fails alone, in the report. `progress` gets the report after each batch.
         """
-        # Otherwise a missing collection would fail every item, one by one.
-        await _describe(self._connection, self._collection)
+        collection = await resolve(self._connection, self._collection)
         template = pb.InsertRequest(
-            collection=self._collection, skip_copies=skip_copies, fingerprint=fingerprint
+            collection=collection, skip_copies=skip_copies, fingerprint=fingerprint
         )
         return await Insertion(self._connection, template, progress).items(items)
 
@@ -113,8 +116,9 @@ class AsyncClient(Base):
         """`insert` for an array with a row for each id, of packed `uint8` or of `bool` bits."""
         if len(ids) != len(codes):
             raise ValueError(f"there are {len(ids):,} ids and {len(codes):,} codes")
-        _content.check_rows(codes, (await _describe(self._connection, self._collection)).bits)
-        template = pb.InsertRequest(collection=self._collection, fingerprint=fingerprint)
+        collection = await describe(self._connection, self._collection)
+        _content.check_rows(codes, collection.bits)
+        template = pb.InsertRequest(collection=collection.name, fingerprint=fingerprint)
         return await Insertion(self._connection, template, progress).codes(ids, codes)
 
     async def search(
@@ -139,8 +143,9 @@ class AsyncClient(Base):
 
     async def items(self, *, filter: str = "", id_prefix: str = "") -> AsyncGenerator[StoredItem]:
         """The items that match, in id order, fetched a page at a time."""
+        collection = await resolve(self._connection, self._collection)
         request = pb.ListRequest(
-            collection=self._collection, filter=filter, id_prefix=id_prefix, page_size=5000
+            collection=collection, filter=filter, id_prefix=id_prefix, page_size=5000
         )
         async for page in self._connection.pages("List", request):
             for item in page.items:
@@ -155,8 +160,9 @@ class AsyncClient(Base):
         if (ids is None) == (not filter):
             raise ValueError("give either ids or a filter")
         deleted = 0
-        for chunk in [[]] if ids is None else chunks(_plural(ids), _items.IDS_A_REQUEST):
-            request = pb.DeleteRequest(collection=self._collection, ids=chunk, filter=filter)
+        parts = [[]] if ids is None else chunks(_plural(ids), _items.IDS_A_REQUEST)
+        async for name, chunk in pinned(self._connection, self._collection, each(parts)):
+            request = pb.DeleteRequest(collection=name, ids=chunk, filter=filter)
             deleted += (await self._connection.call("Delete", request)).deleted
         return deleted
 
@@ -191,7 +197,7 @@ class AsyncClient(Base):
 
     async def collection(self, name: str | None = None) -> Collection:
         """Describes a collection, by default this client's."""
-        return await _describe(self._connection, name or self._collection)
+        return await describe(self._connection, name or self._collection)
 
     async def collections(self) -> list[Collection]:
         pages = self._connection.pages("ListCollections", pb.ListCollectionsRequest())
@@ -220,11 +226,6 @@ class AsyncClient(Base):
     async def backup(self, path: FilePath) -> None:
         """Writes the store to a file for `lookalike restore`. It appears whole or not at all."""
         await _downloads.backup(self._connection, Path(path))
-
-
-async def _describe(connection: Connection, name: str) -> Collection:
-    request = pb.GetCollectionRequest(name=name)
-    return _wire.collection(await connection.call("GetCollection", request))
 
 
 def _plural(values: Iterable[T]) -> Iterable[T]:

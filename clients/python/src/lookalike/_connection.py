@@ -1,9 +1,10 @@
-"""What every call shares: retries, and the sequence number that makes reads see writes."""
+"""What every call shares: retries, request ids, and the sequence number that makes reads see writes."""
 
 import logging
 import random
 import threading
 import time
+import uuid
 from collections.abc import AsyncGenerator
 from typing import Any
 
@@ -23,6 +24,11 @@ _LONGEST_PAUSE = 2.0
 
 def as_error(failure: Any) -> Error:
     return Error(failure.code(), failure.details() or "")
+
+
+def identify(write: Any) -> None:
+    """Every attempt sends the same id, by which the server takes a write only once."""
+    write.request_id = str(uuid.uuid4())
 
 
 class Backoff:
@@ -63,6 +69,8 @@ class Connection:
     def _stamp(self, request: Any) -> None:
         if hasattr(request, "min_sequence"):
             request.min_sequence = self.sequence
+        if hasattr(request, "request_id"):
+            identify(request)
 
     async def call(self, method: str, request: Message) -> Any:
         self._stamp(request)
@@ -74,6 +82,12 @@ class Connection:
                 await backoff.wait(failure)
             else:
                 self.observe(response)
+                if hasattr(request, "request_id") and getattr(response, "missing_shards", None):
+                    log.warning(
+                        "%s is stored, but its count leaves out the shards %s, which are down",
+                        method,
+                        response.missing_shards,
+                    )
                 return response
 
     async def pages(self, method: str, request: Any) -> AsyncGenerator[Any]:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ._content import unreadable
-from ._types import Failure, FilePath
+from ._exclude import Exclusions
+from ._types import Failure, FilePath, Report
 
 _EXTENSION = re.compile(
     r"\.(jpe?g|jpe|jfif|mpo|a?png|webp|gif|bmp|dib|tiff?|p[nbgpa]m|avifs?|hei[cf]|hif)\Z", re.I
@@ -30,15 +31,18 @@ class File:
     """The attributes by which it is known to be unchanged."""
 
 
-def find(paths: Iterable[FilePath], id_prefix: str | None) -> tuple[list[File], list[Failure]]:
-    """The pictures in order, and the places that could not be read."""
-    walk = _Walk(id_prefix)
+def find(
+    paths: Iterable[FilePath], id_prefix: str | None, exclude: Iterable[str]
+) -> tuple[list[File], Report]:
+    """The pictures in order, and a report of what was skipped or could not be read."""
+    walk = _Walk(id_prefix, Exclusions(exclude))
     # Files go first, so that one that also lies in a named folder still counts as named.
     for path in sorted(map(Path, paths), key=Path.is_dir):
         real = str(path.resolve(strict=True))
         walk.enter(real, "" if path.is_dir() else path.name, real, named=True)
     walk.follow_links()
-    return sorted(walk.files.values(), key=lambda file: file.path), walk.failures
+    walk.merge_hard_links()
+    return sorted(walk.files.values(), key=lambda file: file.path), walk.report
 
 
 def _path_to_id(path: str) -> str:
@@ -60,9 +64,11 @@ def _is_picture(path: str) -> bool:
 class _Walk:
     """Links wait until the real folders are listed, so that a file gets its own path if it can."""
 
-    def __init__(self, id_prefix: str | None) -> None:
+    def __init__(self, id_prefix: str | None, exclusions: Exclusions) -> None:
         self.files: dict[str, File] = {}
-        self.failures: list[Failure] = []
+        self.report = Report()
+        self._exclusions = exclusions
+        self._shared: dict[tuple[int, ...], list[tuple[bool, bool, bytes, str]]] = {}
         self._id_prefix = id_prefix
         self._seen: set[str] = set()
         self._links: list[tuple[Path, str, str]] = []
@@ -77,9 +83,11 @@ class _Walk:
             if stat.S_ISDIR(status.st_mode):
                 self._list(path, relative, real)
             elif stat.S_ISREG(status.st_mode) and (named or _is_picture(path)):
-                self._take(path, relative, status)
+                self._take(path, relative, status, named)
+            else:
+                self.report.skipped["not a picture"] += 1
         except OSError as error:
-            self.failures.append(Failure(self._id(path, relative), unreadable(error)))
+            self.report.failures.append(Failure(self._id(path, relative), unreadable(error)))
 
     def follow_links(self) -> None:
         while self._links:
@@ -89,17 +97,24 @@ class _Walk:
             if not is_loop:
                 self.enter(str(path), relative, real)
 
+    def merge_hard_links(self) -> None:
+        """Keeps the name that was asked for, or else the first that is not a symbolic link."""
+        for names in self._shared.values():
+            for *_, id in sorted(names)[1:]:
+                del self.files[id]
+                self.report.skipped["hard link"] += 1
+
     def _list(self, path: str, relative: str, real: str) -> None:
         for entry in list(os.scandir(real)):
-            if entry.name.startswith("."):
-                continue
             child, from_root = os.path.join(path, entry.name), os.path.join(relative, entry.name)
-            if entry.is_symlink():
+            if reason := self._exclusions.reason(entry.name, child, from_root):
+                self.report.skipped[reason] += 1
+            elif entry.is_symlink():
                 heapq.heappush(self._links, (Path(child), from_root, entry.path))
             else:
                 self.enter(child, from_root, entry.path)
 
-    def _take(self, path: str, relative: str, status: os.stat_result) -> None:
+    def _take(self, path: str, relative: str, status: os.stat_result, named: bool) -> None:
         id = self._id(path, relative)
         if other := self.files.get(id):
             raise ValueError(
@@ -109,6 +124,10 @@ class _Walk:
         seconds, nanoseconds = divmod(status.st_mtime_ns, 10**9)
         stamp = {"bytes": status.st_size, "modified": seconds + nanoseconds / 1e9}
         self.files[id] = File(id, path, stamp)
+        if status.st_nlink > 1:
+            key = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
+            name = (not named, os.path.islink(path), os.fsencode(path), id)
+            self._shared.setdefault(key, []).append(name)
 
     def _id(self, path: str, relative: str) -> str:
         if self._id_prefix is None:

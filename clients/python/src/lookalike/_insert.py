@@ -8,7 +8,7 @@ import grpc
 
 from . import _content, _wire
 from ._batches import BATCH_WEIGHT, batches, chunks, each, floor
-from ._connection import Backoff, Connection, log
+from ._connection import Backoff, Connection, identify, log
 from ._types import Array, Error, Failure, Item, Report
 from .v1 import lookalike_pb2 as pb
 
@@ -61,6 +61,7 @@ class Insertion:
     def _request(self) -> pb.InsertRequest:
         request = pb.InsertRequest()
         request.CopyFrom(self._template)
+        identify(request)
         return request
 
     async def _fields(

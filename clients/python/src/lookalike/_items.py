@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 import grpc
 
 from . import _wire
+from ._aliases import pinned, resolve
 from ._batches import batches, floor
 from ._connection import Connection
 from ._insert import warn_of_failures
@@ -31,9 +32,9 @@ async def encode(
             else:
                 yield (place, image), max(len(image), floor(_PICTURES_A_REQUEST))
 
-    async for batch, _ in batches(images()):
+    async for name, (batch, _) in pinned(connection, collection, batches(images())):
         places, files = zip(*batch, strict=True)
-        request = pb.EncodeRequest(collection=collection, images=files)
+        request = pb.EncodeRequest(collection=name, images=files)
         response = await connection.call("Encode", request)
         for place, result in zip(places, response.results, strict=True):
             results[place] = _wire.encoded(result, response.fingerprint)
@@ -48,6 +49,8 @@ async def get(
     possible = [id for id in ids if 0 < len(id.encode()) <= _MAX_ID_BYTES]
     start = 0
     while chunk := possible[start : start + size]:
+        if start == 0 and len(chunk) < len(possible):
+            collection = await resolve(connection, collection)
         request = pb.GetRequest(collection=collection, ids=chunk, thumbnails=thumbnails)
         try:
             response = await connection.call("Get", request)
@@ -77,8 +80,8 @@ async def set_attributes(
             else:
                 yield update, max(update.ByteSize(), floor(IDS_A_REQUEST))
 
-    async for batch, _ in batches(updates()):
-        request = pb.SetAttributesRequest(collection=collection, items=batch)
+    async for name, (batch, _) in pinned(connection, collection, batches(updates())):
+        request = pb.SetAttributesRequest(collection=name, items=batch)
         response = await connection.call("SetAttributes", request)
         report.stored += response.updated
         report.failures += _wire.failures(response.errors, batch)

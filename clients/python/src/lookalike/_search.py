@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterable
 from typing import TypedDict
 
 from . import _content, _wire
+from ._aliases import pinned, resolve
 from ._batches import batches, floor
 from ._connection import Connection
 from ._types import Error, Hits, Id, Query
@@ -46,10 +47,12 @@ class Search:
         self._options = options
 
     async def one(self, query: Query) -> Hits:
+        await self._resolve_if_paged()
         request = await self._request(query)
         return await self._follow(request, await self._connection.call("Search", request))
 
     async def many(self, queries: Iterable[Query]) -> list[Hits | Error]:
+        await self._resolve_if_paged()
         least = floor(min(_MAX_QUERIES, _HITS_A_BATCH // self._page_size(0)))
         results: dict[int, Hits | Error] = {}
 
@@ -63,7 +66,12 @@ class Search:
                     as_picture = floor(_PICTURES_A_BATCH) if request.HasField("image") else 0
                     yield (place, request), max(least, as_picture, request.ByteSize())
 
-        async for batch, _ in batches(requests()):
+        async for name, (batch, _) in pinned(
+            self._connection, self._collection, batches(requests())
+        ):
+            if name != self._collection:
+                for _, request in batch:
+                    request.collection = name
             sent = pb.BatchSearchRequest(requests=[request for _, request in batch])
             pages = (await self._connection.call("BatchSearch", sent)).responses
             for (place, request), page in zip(batch, pages, strict=True):
@@ -72,6 +80,10 @@ class Search:
                     _wire.error(page.error) if failed else await self._follow(request, page)
                 )
         return [results[place] for place in range(len(results))]
+
+    async def _resolve_if_paged(self) -> None:
+        if self._k is None or self._k > _MAX_PAGE:
+            self._collection = await resolve(self._connection, self._collection)
 
     def _page_size(self, found: int) -> int:
         return _MAX_PAGE if self._k is None else min(_MAX_PAGE, self._k - found)

@@ -1,6 +1,7 @@
 """What the clients take and give."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Union
@@ -32,6 +33,7 @@ Picture: TypeAlias = Union[FilePath, bytes, "PIL.Image.Image"]
 Content: TypeAlias = Picture | Code | Array
 Query: TypeAlias = Content | Id
 Attributes: TypeAlias = Mapping[str, str | float | bool | Sequence[str]]
+SkipReason: TypeAlias = Literal["not a picture", "hidden", "system folder", "excluded", "hard link"]
 
 
 class Error(Exception):
@@ -107,6 +109,8 @@ class Report:
     """Pictures that were stored, but are blank or of one colour."""
     copies: dict[str, str] = field(default_factory=dict)
     """Each id that `skip_copies` left out, with the id of what it is a copy of."""
+    skipped: Counter[SkipReason] = field(default_factory=Counter)
+    """The entries that `add` left out of its walk. A folder counts once."""
 
 
 @dataclass(slots=True)
