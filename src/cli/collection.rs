@@ -6,7 +6,7 @@ use clap::Subcommand;
 use serde_json::json;
 
 use super::options::Compute;
-use super::output::{Output, counted, printable};
+use super::output::{Output, counted, note_missing, printable};
 use super::progress::Bar;
 use super::target::{Missing, Target};
 use crate::client::Client;
@@ -274,7 +274,7 @@ pub fn show(collection: &Collection, output: &Output) -> Result<()> {
     } = collection;
     let json = json!({"name": name, "bits": bits, "count": count, "model": model, "fingerprint": fingerprint,
         "aliases": aliases, "attribute_names": attribute_names, "thumbnails": thumbnails});
-    output.emit(json, || {
+    output.emit(note_missing(&collection.missing_shards, json), || {
         let source = if model.is_empty() {
             "codes only".into()
         } else {

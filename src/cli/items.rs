@@ -1,12 +1,12 @@
 //! `lookalike get`, `list`, `set-attributes` and `delete`.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use clap::{ArgGroup, Args};
 use futures::TryStreamExt;
 use serde_json::json;
 
-use super::output::{Output, counted, printable};
+use super::output::{Output, counted, note_missing, printable};
 use super::target::{Missing, Place};
 use crate::domain::{Error, Result, excerpt};
 use crate::engine::limits::{ALWAYS_FIT, MAX_ITEMS};
@@ -168,9 +168,13 @@ impl SetAttributes {
             .await?;
         match response.errors.into_iter().find_map(|failure| failure.error) {
             Some(error) => Err(error.into()),
-            None => output.emit(json!({"updated": 1, "sequence": response.sequence}), || {
-                "Updated 1 item.".into()
-            }),
+            None => output.emit(
+                note_missing(
+                    &response.missing_shards,
+                    json!({"updated": 1, "sequence": response.sequence}),
+                ),
+                || "Updated 1 item.".into(),
+            ),
         }
     }
 }
@@ -180,13 +184,16 @@ impl Delete {
         let client = self.place.target.connect(Missing::Fail).await?;
         let collection = client.resolve(&self.place.collection).await?;
         let by_ids = self.ids.chunks(MAX_ITEMS).map(|ids| (ids.to_vec(), String::new()));
-        let mut deleted = 0;
+        let (mut deleted, mut missing) = (0, BTreeSet::new());
         for (ids, filter) in by_ids.chain(self.filter.map(|filter| (Vec::new(), filter))) {
             let request =
                 DeleteRequest { collection: collection.clone(), ids, filter, ..Default::default() };
-            deleted += client.delete(request).await?;
+            let response = client.delete_with_details(request).await?;
+            deleted += response.deleted;
+            missing.extend(response.missing_shards);
         }
-        output.emit(json!({"deleted": deleted, "sequence": client.min_sequence()}), || {
+        let json = json!({"deleted": deleted, "sequence": client.min_sequence()});
+        output.emit(note_missing(&Vec::from_iter(missing), json), || {
             format!("Deleted {}.", counted(deleted, "item"))
         })
     }

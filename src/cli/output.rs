@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::domain::Result;
 
@@ -64,6 +65,18 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     let spell =
         |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
     text.chars().map(spell).collect::<String>().into()
+}
+
+/// Says, in a write's JSON and on standard error, that its count leaves out shards that are down.
+pub fn note_missing(shards: &[u32], mut json: Value) -> Value {
+    if !shards.is_empty() {
+        eprintln!(
+            "The write is stored, and applies to every shard, but the count leaves out the shards \
+             {shards:?}, which did not answer."
+        );
+        json["missing_shards"] = shards.into();
+    }
+    json
 }
 
 /// `1 item`, `12,000 items`.

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use clap::Args;
 
 use super::progress::Bar;
+use crate::blocking;
 use crate::domain::{Error, Progress, Result, Unit};
 use crate::files::{self, Exclusions, Found, Walk, path_to_id};
 
@@ -46,6 +47,5 @@ pub fn conclude(good: u64, named_failed: bool) -> Result<()> {
 /// A file's bytes, or `None` if it is not a picture.
 pub async fn read(file: &Found, max_bytes: u64) -> Result<Option<Bytes>> {
     let file = file.clone();
-    let read = tokio::task::spawn_blocking(move || file.read(max_bytes)).await;
-    Ok(read.map_err(|_| Error::internal("reading failed"))??.map(Bytes::from))
+    Ok(blocking::run(move || file.read(max_bytes)).await?.map(Bytes::from))
 }

@@ -119,11 +119,14 @@ impl Client {
     }
 
     /// Returns the number of items deleted.
-    pub async fn delete(&self, mut request: DeleteRequest) -> Result<u64> {
+    pub async fn delete(&self, request: DeleteRequest) -> Result<u64> {
+        Ok(self.delete_with_details(request).await?.deleted)
+    }
+
+    /// Also says whether a shard that is down is missing from that number.
+    pub async fn delete_with_details(&self, mut request: DeleteRequest) -> Result<DeleteResponse> {
         identify(&mut request.request_id);
-        let response = call!(self, image_search.delete(request))?;
-        self.wrote(response.sequence);
-        Ok(response.deleted)
+        call!(self, image_search.delete(request)).inspect(|done| self.wrote(done.sequence))
     }
 
     pub async fn set_attributes(

@@ -13,7 +13,7 @@ use serde::Serialize;
 use tokio::sync::mpsc;
 
 use super::collection::prepare_for_pictures;
-use super::output::{Output, counted, printable};
+use super::output::{Output, counted, note_missing, printable};
 use super::progress::Bar;
 use super::target::{Encoding, Missing, Place};
 use super::walking::Walking;
@@ -116,7 +116,10 @@ impl Add {
         let mut summary = adding.add(&mut walk, output).await?;
         let pruned = if self.prune { adding.prune(&walk).await? } else { Default::default() };
         summary.pruned = pruned.deleted;
-        output.emit(&summary, || summary.describe(&walk.skipped))?;
+        let missing = Vec::from_iter(pruned.missing_shards.iter().copied());
+        output.emit(note_missing(&missing, serde_json::json!(summary)), || {
+            summary.describe(&walk.skipped)
+        })?;
         pruned.conclude()?;
         conclude(summary.added + summary.unchanged + summary.copies, summary.named_failed)
     }

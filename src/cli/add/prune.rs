@@ -1,6 +1,6 @@
 //! The items that `add` made of files which have gone since.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use futures::TryStreamExt;
@@ -15,6 +15,8 @@ use crate::wire::v1::{DeleteRequest, Item, ListRequest};
 #[derive(Default)]
 pub struct Pruned {
     pub deleted: u64,
+    /// Those that `deleted` leaves out.
+    pub missing_shards: BTreeSet<u32>,
     /// Empty folders, and the number of items under each that were left alone.
     spared: BTreeMap<PathBuf, u64>,
 }
@@ -102,7 +104,9 @@ impl Adding<'_> {
                 if !ids.is_empty() {
                     let collection = self.collection.to_owned();
                     let request = DeleteRequest { collection, ids, ..Default::default() };
-                    pruned.deleted += self.client.delete(request).await?;
+                    let response = self.client.delete_with_details(request).await?;
+                    pruned.deleted += response.deleted;
+                    pruned.missing_shards.extend(response.missing_shards);
                 }
             }
         }
