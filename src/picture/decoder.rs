@@ -7,7 +7,7 @@ use super::budget::Budget;
 use super::colour::Converters;
 use super::format::Format;
 use super::job::Job;
-use super::{Limits, Picture, Resize, Thumbnail, codec};
+use super::{Limits, LumaReader, Picture, Resize, Thumbnail, codec};
 use crate::domain::Result;
 
 /// Decodes on the caller's thread. Share one, since it holds the memory budget.
@@ -29,7 +29,7 @@ impl Decoder {
     /// The picture in `file`, already resized so that its full size never outlives its share of the
     /// memory budget. Blocks until the budget has room.
     pub fn decode(&self, file: &[u8], resize: &Resize) -> Result<Picture> {
-        Ok(self.run(file, resize, codec::decode)?.0)
+        Ok(self.run(file, resize, None, codec::decode)?.0)
     }
 
     /// The same picture, and the bytes of a [`Thumbnail`]. The file is decoded twice only if the
@@ -39,7 +39,21 @@ impl Decoder {
         file: &[u8],
         resize: &Resize,
     ) -> Result<(Picture, crate::domain::Blobs)> {
-        let (picture, shape) = self.run(file, resize, codec::decode)?;
+        self.decode_with(file, resize, true, None)
+    }
+
+    /// Either of the two above, which also shows `luma_reader` the samples as the file stores them.
+    pub fn decode_with(
+        &self,
+        file: &[u8],
+        resize: &Resize,
+        wants_thumbnail: bool,
+        luma_reader: Option<LumaReader>,
+    ) -> Result<(Picture, crate::domain::Blobs)> {
+        let (picture, shape) = self.run(file, resize, luma_reader, codec::decode)?;
+        if !wants_thumbnail {
+            return Ok((picture, Default::default()));
+        }
         let size @ (width, height) = Thumbnail::size(shape);
         let is_whole = !matches!(resize, Resize::Crop { .. });
         let thumbnail = if is_whole && picture.width() >= width && picture.height() >= height {
@@ -54,6 +68,7 @@ impl Decoder {
         &self,
         file: &[u8],
         resize: &Resize,
+        luma_reader: Option<LumaReader>,
         codec: impl FnOnce(&[u8], &Job) -> Result<Picture>,
     ) -> Result<(Picture, (u32, u32))> {
         resize.validate()?;
@@ -66,6 +81,7 @@ impl Decoder {
             budget,
             converters,
             shape: OnceLock::new(),
+            luma_reader,
         };
         // Unwinding gives the reservation back, and no lock is held while a codec runs.
         let picture = catch_unwind(AssertUnwindSafe(|| codec(file, &job)))
@@ -83,7 +99,7 @@ mod tests {
         let decoder = Decoder::new(Limits { memory_bytes: 4 << 20, ..Limits::default() });
         let picture = Picture::from_rgb(1, 1, vec![1, 2, 3]);
         let (file, resize) = (picture.to_png(), Resize::Fit { side: 1 });
-        let outcome = decoder.run(&file, &resize, |_, job| {
+        let outcome = decoder.run(&file, &resize, None, |_, job| {
             let _all = job.reserve(4 << 20)?;
             panic!("a fault in a codec")
         });

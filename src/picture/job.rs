@@ -10,7 +10,7 @@ use super::format::Format;
 use super::orientation::Turn;
 use super::raster::Raster;
 use super::resample::{self, View};
-use super::{Limits, Picture, Resize};
+use super::{Limits, Luma, LumaReader, Picture, Resize};
 use crate::domain::Result;
 
 /// For a codec's tables and other state whose size does not depend on the picture.
@@ -24,6 +24,7 @@ pub struct Job<'a> {
     pub converters: &'a Converters,
     /// The picture's own size, upright.
     pub shape: OnceLock<(u32, u32)>,
+    pub luma_reader: Option<LumaReader<'a>>,
 }
 
 impl Job<'_> {
@@ -68,6 +69,7 @@ impl Job<'_> {
         orientation: Orientation,
     ) -> Result<Picture> {
         _ = self.shape.set(Turn::from(orientation).size(stored));
+        self.luma_reader.map(|read| read(&Luma::new(raster, stored))).transpose()?;
         let resized = resample::bicubic(&raster.flatten(self.converters)?, raster.size, view)?;
         Ok(Turn::from(orientation).upright(Picture::from_rgb(view.width, view.height, resized)))
     }

@@ -17,7 +17,7 @@ use crate::picture::format::{Format, unsupported};
 use crate::picture::job::Job;
 use crate::picture::raster::{Layout, Raster};
 use crate::picture::resample::View;
-use crate::picture::{Picture, orientation};
+use crate::picture::{Luma, Picture, orientation};
 
 /// Scaled decoding averages boxes of pixels, which is a poorer filter than bicubic. Leaving this
 /// much of the reduction to the bicubic filter hides the difference.
@@ -29,7 +29,8 @@ pub fn decode(file: &[u8], job: &Job) -> Result<Picture> {
     jpeg.check_complete()?;
     let orientation = orientation::from_exif(jpeg.exif());
     let view = job.view(jpeg.size, orientation);
-    let divisor = if jpeg.is_lossless() { 1 } else { divisor(jpeg.size, &view) };
+    let is_exact = job.luma_reader.is_some() && Luma::is_never_reduced(jpeg.size);
+    let divisor = if jpeg.is_lossless() || is_exact { 1 } else { divisor(jpeg.size, &view) };
     let size = (jpeg.size.0.div_ceil(divisor), jpeg.size.1.div_ceil(divisor));
     let _memory = job.admit(size, working_bytes(&jpeg, size) + 2 * file.len() as u64)?;
 
