@@ -33,10 +33,15 @@ pub struct Doctor {
 
 impl Doctor {
     pub async fn run(self, output: &Output) -> Result<()> {
-        let (bar, options) = (Bar::default(), self.compute.options());
-        let runtime = encoder::runtime_library(options.device, &bar)?.display().to_string();
+        let (bar, mut options) = (Bar::default(), self.compute.options());
         let (model, decoder) =
             (Model::load(&self.model, &bar)?, Arc::new(Decoder::new(self.compute.limits())));
+        let mut runtime = None;
+        if model.card().is_pdq() {
+            options.device = Device::Cpu;
+        } else {
+            runtime = Some(encoder::runtime_library(options.device, &bar)?.display().to_string());
+        }
         let start = |options| Encoder::start(model.clone(), decoder.clone(), options, &bar);
         let encoder = start(options)?;
         let pictures: Vec<Bytes> =
@@ -76,7 +81,7 @@ impl Doctor {
         output.emit(json, || {
             let mut rows = vec![
                 ("Lookalike", env!("CARGO_PKG_VERSION").into()),
-                ("ONNX Runtime", runtime.clone()),
+                ("ONNX Runtime", runtime.clone().unwrap_or("not needed by this model".into())),
                 ("Device", options.device.to_string()),
                 ("Scan kernel", kernel.clone()),
                 ("Threads", options.threads.to_string()),

@@ -11,8 +11,8 @@ use super::add::{conclude, read, walk};
 use super::options::Compute;
 use super::output::{Output, printable};
 use super::progress::Bar;
-use crate::domain::{Progress, Result, Unit};
-use crate::encoder::{Encoder, Lane};
+use crate::domain::{Code, Progress, Result, Unit};
+use crate::encoder::{Encoded, Encoder, Lane};
 use crate::files::{Found, Reason, path_to_id};
 use crate::model::{self, Model};
 use crate::picture::Decoder;
@@ -54,10 +54,7 @@ impl Encode {
                 Ok(None) => walk.skipped.add(Reason::NotAPicture),
                 Ok(Some(encoded)) => {
                     good += 1;
-                    let json = json!({"path": path, "code": encoded.code.to_string(), "flat": encoded.flat});
-                    bar.around(|| {
-                        output.emit(json, || format!("{}  {}", encoded.code, printable(&path)))
-                    })?;
+                    bar.around(|| show(&path, &encoded, output))?;
                 }
                 Err(error) => {
                     named_failed |= file.named;
@@ -71,4 +68,16 @@ impl Encode {
         }
         conclude(good, named_failed)
     }
+}
+
+fn show(path: &str, encoded: &Encoded, output: &Output) -> Result<()> {
+    let Encoded { code, flat, quality, orientations, .. } = encoded;
+    let mut json = json!({"path": path, "code": code.to_string(), "flat": flat});
+    let mut text = format!("{code}  ");
+    if let Some(quality) = *quality {
+        json["quality"] = quality.into();
+        json["orientations"] = orientations.iter().map(Code::to_string).collect();
+        text += &format!("{quality:3}  ");
+    }
+    output.emit(json, || text + &printable(path))
 }

@@ -82,6 +82,7 @@ impl ModelCommand {
             Self::Import(import) => (import.run()?, import.out),
             Self::Export { model, out } => (Model::load(&model, &Bar::default())?, out),
         };
+        model.require_network("export")?;
         model.save(&out)?;
         output.say(format_args!("Wrote {}.", printable(&out.to_string_lossy())))?;
         show(model.card(), output)
@@ -128,14 +129,18 @@ fn show(card: &Card, output: &Output) -> Result<()> {
     let rows = [
         ("bits", card.bits.to_string()),
         ("method", card.method.clone()),
+        ("fingerprint", card.fingerprint.clone()),
+    ];
+    let of_network = [
         ("precision", card.precision.to_string()),
         ("resize", resize),
         ("mean", levels(card.preprocess.mean)),
         ("deviation", levels(card.preprocess.deviation)),
-        ("fingerprint", card.fingerprint.clone()),
     ];
-    let rows = rows.map(|(label, value)| format!("\n  {label:<13}{}", printable(&value)));
-    output.emit(card, || format!("{}{}", printable(&card.name), rows.concat()))
+    let rows = rows.into_iter().chain(of_network.into_iter().filter(|_| !card.is_pdq()));
+    let rows: String =
+        rows.map(|(label, value)| format!("\n  {label:<13}{}", printable(&value))).collect();
+    output.emit(card, || format!("{}{rows}", printable(&card.name)))
 }
 
 fn resize(text: &str) -> Result<Resize> {

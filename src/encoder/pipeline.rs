@@ -4,7 +4,10 @@
 //! operator, but a lone picture is done soonest when they do split. So there is one session with all
 //! the threads, for a batch that has its lane to itself, and each runner loads a session with its
 //! share of them when it first meets a crowd. A GPU has one runner and one session.
+//!
+//! PDQ has no runners: its decoders hash each picture while they hold its pixels, and answer.
 
+use std::cell::OnceCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -18,19 +21,21 @@ use super::session::require_finite;
 use super::{Device, Lane, Options, Session};
 use crate::domain::{Blobs, Code, Context, Error, Progress, Result, Silent};
 use crate::metrics::{self, Stage};
-use crate::model::{Model, Precision, Tensor};
-use crate::picture::{Decoder, Resize};
+use crate::model::{Model, Precision, Tensor, pdq};
+use crate::picture::{Decoder, Luma, Resize};
 
 /// Each runner holds a copy of the weights.
 const MAX_RUNNERS: usize = 8;
 /// The pixels in a batch on the CPU. More would leave the cache and keep queries waiting.
 const CPU_BATCH_PIXELS: usize = 224 * 224;
 const MAX_CPU_BATCH: usize = 32;
+/// A hash is so quick that a decoder would otherwise wait for its caller to send the next picture.
+const PDQ_WINDOW_PER_THREAD: usize = 8;
 
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Encoded {
     pub code: Code,
-    /// The network's real outputs, one for each bit.
+    /// The model's real outputs, one for each bit.
     pub outputs: Vec<f32>,
     /// Whether the picture is one colour throughout.
     pub flat: bool,
@@ -38,7 +43,7 @@ pub struct Encoded {
     pub blobs: Blobs,
     /// PDQ's measure of how much detail the code rests on, from 0 to 100. Other models have none.
     pub quality: Option<u8>,
-    /// PDQ's codes for the picture's seven other orientations. Other models have none.
+    /// PDQ's codes for the seven other [orientations](pdq::Hash::orientations). Other models have none.
     pub orientations: Vec<Code>,
 }
 
@@ -54,13 +59,13 @@ struct Shared {
     /// `window` for each lane.
     permits: [Arc<Semaphore>; 2],
     window: usize,
-    batch: usize,
     to_decode: Queue<(Ticket, Bytes)>,
     to_run: Queue<(Ticket, Input)>,
-    wide: Mutex<Session>,
 }
 
 struct Runner {
+    batch: usize,
+    wide: Arc<Mutex<Session>>,
     /// The only runner always finds the wide session free, and needs no other.
     sole: bool,
     share: Options,
@@ -90,32 +95,26 @@ impl Encoder {
         options: Options,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        let wide = open(&model, options, progress)
-            .context(|| format!("cannot run the model {}", model.card().name))?;
-        let threads = options.threads.max(1);
-        let runners = if options.device == Device::Cpu { threads.min(MAX_RUNNERS) } else { 1 };
-        let (width, height) = model.card().preprocess.resize.size(1, 1);
-        let cpu_batch = (CPU_BATCH_PIXELS / (width * height) as usize).clamp(1, MAX_CPU_BATCH);
-        let batch = wide.batches().last().copied().unwrap_or(cpu_batch);
-        // A batch in each runner, another ready for it, and a picture in each decoder.
-        let window = 2 * runners * batch + threads;
+        let (threads, is_pdq) = (options.threads.max(1), model.card().is_pdq());
+        let runners = if is_pdq { Vec::new() } else { Runner::all(&model, options, progress)? };
+        let window = match runners.first() {
+            // A batch in each runner, another ready for it, and a picture in each decoder.
+            Some(runner) => 2 * runners.len() * runner.batch + threads,
+            None => PDQ_WINDOW_PER_THREAD * threads,
+        };
         let shared = Shared {
             model,
             decoder,
             permits: [(); 2].map(|()| Arc::new(Semaphore::new(window))),
             window,
-            batch,
             to_decode: Queue::new(),
             to_run: Queue::new(),
-            wide: Mutex::new(wide),
         };
         let mut encoder = Self { shared: Arc::new(shared), threads: Vec::new() };
         for _ in 0..threads {
             encoder.spawn("decoder", Shared::decode_all)?;
         }
-        for index in 0..runners {
-            let share = Options { threads: (threads + index) / runners, ..options };
-            let runner = Runner { sole: runners == 1, share, session: None };
+        for runner in runners {
             encoder.spawn("runner", |shared| runner.run_all(shared))?;
         }
         Ok(encoder)
@@ -185,32 +184,63 @@ impl Drop for Encoder {
 
 impl Shared {
     fn decode_all(&self) {
+        let is_pdq = self.model.card().is_pdq();
         while let Some((ticket, image)) = self.to_decode.pop() {
+            let Ticket { lane, wants_thumbnail, .. } = ticket;
             if ticket.reply.is_closed() {
                 continue;
             }
-            match Stage::Decode.time(|| contain(|| self.decode(&image, ticket.wants_thumbnail))) {
-                Ok(input) => self.to_run.push(ticket.lane, (ticket, input)),
+            if is_pdq {
+                ticket
+                    .answer(Stage::Decode.time(|| contain(|| self.hash(&image, wants_thumbnail))));
+                continue;
+            }
+            match Stage::Decode.time(|| contain(|| self.decode(&image, wants_thumbnail))) {
+                Ok(input) => self.to_run.push(lane, (ticket, input)),
                 Err(error) => ticket.answer(Err(error)),
             }
         }
     }
 
+    fn hash(&self, image: &[u8], wants_thumbnail: bool) -> Result<Encoded> {
+        let first = OnceCell::new();
+        let read = |luma: &Luma| pdq::Hash::of(luma).map(|hash| _ = first.set(hash));
+        let (picture, blobs) =
+            self.decoder.decode_with(image, &pdq::DECODED, wants_thumbnail, Some(&read))?;
+        let pdq::Hash { outputs, quality, orientations } =
+            first.into_inner().expect("the decoder shows the luma of every picture");
+        let (code, flat) = (Code::from_outputs(&outputs), picture.is_flat());
+        Ok(Encoded { code, outputs, flat, blobs, quality: Some(quality), orientations })
+    }
+
     fn decode(&self, image: &[u8], wants_thumbnail: bool) -> Result<Input> {
         let preprocess = &self.model.card().preprocess;
-        let (picture, blobs) = if wants_thumbnail {
-            self.decoder.decode_with_thumbnail(image, &preprocess.resize)?
-        } else {
-            (self.decoder.decode(image, &preprocess.resize)?, Blobs::default())
-        };
+        let (picture, blobs) =
+            self.decoder.decode_with(image, &preprocess.resize, wants_thumbnail, None)?;
         let size = [picture.height() as usize, picture.width() as usize];
         Ok(Input { size, pixels: preprocess.tensor(&picture), flat: picture.is_flat(), blobs })
     }
 }
 
 impl Runner {
+    fn all(model: &Model, options: Options, progress: &dyn Progress) -> Result<Vec<Self>> {
+        let wide = open(model, options, progress)
+            .context(|| format!("cannot run the model {}", model.card().name))?;
+        let threads = options.threads.max(1);
+        let count = if options.device == Device::Cpu { threads.min(MAX_RUNNERS) } else { 1 };
+        let (width, height) = model.card().preprocess.resize.size(1, 1);
+        let cpu_batch = (CPU_BATCH_PIXELS / (width * height) as usize).clamp(1, MAX_CPU_BATCH);
+        let batch = wide.batches().last().copied().unwrap_or(cpu_batch);
+        let wide = Arc::new(Mutex::new(wide));
+        let runner = |index| {
+            let share = Options { threads: (threads + index) / count, ..options };
+            Self { batch, wide: wide.clone(), sole: count == 1, share, session: None }
+        };
+        Ok((0..count).map(runner).collect())
+    }
+
     fn run_all(mut self, shared: &Shared) {
-        while let Some(batch) = shared.to_run.take(shared.batch, |a, b| a.1.size == b.1.size) {
+        while let Some(batch) = shared.to_run.take(self.batch, |a, b| a.1.size == b.1.size) {
             let wanted = batch.into_iter().filter(|(ticket, _)| !ticket.reply.is_closed());
             let (tickets, inputs): (Vec<_>, Vec<_>) = wanted.unzip();
             let Some(first) = tickets.first() else { continue };
@@ -233,7 +263,7 @@ impl Runner {
         let [height, width] = inputs[0].size;
         let pixels: Vec<&[f32]> = inputs.iter().map(|input| &input.pixels[..]).collect();
         let pixels = Tensor::new([inputs.len(), 3, height, width], pixels.concat());
-        let mut wide = if alone || self.sole { shared.wide.try_lock() } else { None };
+        let mut wide = if alone || self.sole { self.wide.try_lock() } else { None };
         let session = match (wide.as_deref_mut(), &mut self.session) {
             (Some(session), _) | (None, Some(session)) => session,
             (None, unloaded) => unloaded.insert(open(&shared.model, self.share, &Silent)?),

@@ -29,7 +29,7 @@ enum Route {
 impl Coder {
     /// Runs the encoder that the server runs. Given a `cache` folder, it runs the model's own graph
     /// in two halves instead, and keeps what the first gives there, where training and every other
-    /// model on the same backbone find it.
+    /// model on the same backbone find it. PDQ has no backbone, and nothing worth keeping.
     pub fn new(
         model: Model,
         cache: Option<&Path>,
@@ -38,7 +38,7 @@ impl Coder {
         progress: &dyn Progress,
     ) -> Result<Self> {
         let (card, decoder) = (model.card().clone(), Arc::new(Decoder::new(limits)));
-        let route = match cache {
+        let route = match cache.filter(|_| !card.is_pdq()) {
             None => Route::Serving(Encoder::start(model, decoder.clone(), options, progress)?),
             Some(folder) => {
                 let [trunk, head] = model.halves()?;

@@ -1,15 +1,16 @@
-//! The models that need no file: published weights and a fixed projection to bits.
+//! The models that need no file: published weights with a fixed projection to bits, and PDQ.
 
 use std::fs;
 
-use super::{Card, Dinov2, Graph, Model, Precision, Recipe, cache, projection};
+use super::{Card, Dinov2, Graph, Model, Precision, Recipe, cache, pdq, projection};
 use crate::domain::{Error, Progress, Result, Width};
 use crate::picture::{Preprocess, Resize};
 
 pub const DEFAULT: &str = "dinov2-small";
-pub const BUILT_IN: [BuiltIn; 2] = [
-    BuiltIn { name: DEFAULT, side: 224, precision: Precision::Fp32 },
-    BuiltIn { name: "dinov2-small-fast", side: 182, precision: Precision::Int8 },
+pub const BUILT_IN: [BuiltIn; 3] = [
+    BuiltIn::dinov2(DEFAULT, 224, Precision::Fp32),
+    BuiltIn::dinov2("dinov2-small-fast", 182, Precision::Int8),
+    BuiltIn { name: pdq::NAME, kind: Kind::Pdq },
 ];
 
 pub const IMAGENET_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
@@ -24,13 +25,45 @@ const FILE: &str = "model.onnx";
 #[derive(Clone, Copy, Debug)]
 pub struct BuiltIn {
     pub name: &'static str,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Network(Network),
+    Pdq,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Network {
+    name: &'static str,
     side: u32,
     precision: Precision,
 }
 
 impl BuiltIn {
-    /// The fingerprint comes from the published weights, so a faster graph keeps it.
+    const fn dinov2(name: &'static str, side: u32, precision: Precision) -> Self {
+        Self { name, kind: Kind::Network(Network { name, side, precision }) }
+    }
+
     pub fn card(&self) -> Card {
+        match self.kind {
+            Kind::Network(network) => network.card(),
+            Kind::Pdq => pdq::card(),
+        }
+    }
+
+    pub(super) fn load(&self, progress: &dyn Progress) -> Result<Model> {
+        match self.kind {
+            Kind::Network(network) => network.load(progress),
+            Kind::Pdq => Ok(Model::seal(Vec::new(), pdq::card())),
+        }
+    }
+}
+
+impl Network {
+    /// The fingerprint comes from the published weights, so a faster graph keeps it.
+    fn card(&self) -> Card {
         let recipe = Recipe {
             name: self.name.into(),
             bits: Width::new(BITS).expect("a valid width"),
@@ -45,7 +78,7 @@ impl BuiltIn {
         recipe.card(format!("{} projection {SEED}", Dinov2::SOURCE.sha256).as_bytes())
     }
 
-    pub(super) fn load(&self, progress: &dyn Progress) -> Result<Model> {
+    fn load(&self, progress: &dyn Progress) -> Result<Model> {
         let folder = format!("{}-{:.12}-{GRAPH_REVISION}", self.name, self.card().fingerprint);
         let entry = cache::cache_folder()?.join("models").join(folder);
         cache::ensure(&entry, progress, |folder| self.build(progress)?.save(folder.join(FILE)))?;

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::onnx::{ModelProto, StringStringEntryProto};
-use super::{BUILT_IN, Card, Graph, Recipe, Value};
+use super::{BUILT_IN, Card, DEFAULT, Graph, Recipe, Value};
 use crate::domain::{Context, Error, Progress, Result};
 use crate::files::Replacement;
 
@@ -20,6 +20,7 @@ const CHECKSUM: &str = "lookalike.checksum";
 pub(super) const EMBEDDING: &str = "lookalike.embedding";
 
 /// A network from pixels to one output for each bit, with its card. Clones share the bytes.
+/// [PDQ](super::pdq) is a card with no network.
 #[derive(Clone)]
 pub struct Model {
     card: Card,
@@ -107,6 +108,17 @@ impl Model {
         self.bytes.clone()
     }
 
+    /// Refuses PDQ, where the caller needs a network for `purpose`.
+    pub fn require_network(&self, purpose: &str) -> Result<()> {
+        if !self.card.is_pdq() {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "pdq is a perceptual hash with no network, so it has nothing to {purpose}; name \
+             another model, such as {DEFAULT}"
+        )))
+    }
+
     /// Replaces `path` with the whole file, or leaves it as it was.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let mut file = Replacement::public(path.as_ref())?;
@@ -118,6 +130,7 @@ impl Model {
     /// The graph, reopened at its `[batch, features]` embedding: the floats before the projection
     /// if it has one, and otherwise its outputs. It keeps the opset of the file.
     pub fn backbone(&self) -> Result<(Graph, Value)> {
+        self.require_network("use as a backbone")?;
         let mut graph = Graph::reopen(parse(self.to_bytes())?);
         let metadata = std::mem::take(&mut graph.file.metadata_props);
         let output = graph.graph.output.first().map(|output| output.name());

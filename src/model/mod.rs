@@ -11,6 +11,7 @@ mod graph;
 mod hub;
 mod int8;
 mod onnx;
+pub mod pdq;
 mod pooling;
 mod projection;
 mod split;
