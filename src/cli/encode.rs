@@ -14,7 +14,7 @@ use super::progress::Bar;
 use crate::domain::{Code, Progress, Result, Unit};
 use crate::encoder::{Encoded, Encoder, Lane};
 use crate::files::{Found, Reason, path_to_id};
-use crate::model::{self, Model};
+use crate::model::{self, Card, Model};
 use crate::picture::Decoder;
 
 /// Print the codes of picture files and folders, storing nothing
@@ -54,7 +54,7 @@ impl Encode {
                 Ok(None) => walk.skipped.add(Reason::NotAPicture),
                 Ok(Some(encoded)) => {
                     good += 1;
-                    bar.around(|| show(&path, &encoded, output))?;
+                    bar.around(|| show(&path, &encoded, encoder.model().card(), output))?;
                 }
                 Err(error) => {
                     named_failed |= file.named;
@@ -70,9 +70,9 @@ impl Encode {
     }
 }
 
-fn show(path: &str, encoded: &Encoded, output: &Output) -> Result<()> {
+fn show(path: &str, encoded: &Encoded, card: &Card, output: &Output) -> Result<()> {
     let Encoded { code, flat, quality, orientations, .. } = encoded;
-    let mut json = json!({"path": path, "code": code.to_string(), "flat": flat});
+    let mut json = json!({"path": path, "code": code.to_string(), "flat": flat, "model_fingerprint": card.fingerprint});
     let mut text = format!("{code}  ");
     if let Some(quality) = *quality {
         json["quality"] = quality.into();

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use crate::domain::{Context, Error, Progress, Result, Unit};
+use crate::files::Temporary;
 
 /// `LOOKALIKE_CACHE`, or else `lookalike` in the user's cache folder.
 pub fn cache_folder() -> Result<PathBuf> {
@@ -38,13 +39,9 @@ pub fn ensure(
     if partial.exists() {
         fs::remove_dir_all(&partial).context(cannot_write)?;
     }
-    fs::create_dir(&partial).context(cannot_write)?;
+    let _removed_unless_published = Temporary::folder_at(&partial).context(cannot_write)?;
     let filled = fill(&partial).and_then(|()| publish(&partial, entry).context(cannot_write));
     progress.finish();
-    if filled.is_err() {
-        // This only frees space early: the next attempt starts by removing it too.
-        fs::remove_dir_all(&partial).ok();
-    }
     filled
 }
 

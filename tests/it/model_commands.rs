@@ -50,8 +50,12 @@ fn a_bare_network_encodes_once_it_is_imported_and_an_export_keeps_its_card() {
     let card = run("model import bare.onnx --mean 0.5 --deviation 0.5,0.5,0.5 --out mine.onnx");
     assert_eq!((&card["name"], &card["bits"]), (&json!("mine"), &json!(24)));
     assert_eq!(
-        run("encode picture.png --model mine.onnx"),
-        run("encode picture.png --model tiny.onnx")
+        run("encode picture.png --model mine.onnx")["code"],
+        run("encode picture.png --model tiny.onnx")["code"]
+    );
+    assert_eq!(
+        run("encode picture.png --model mine.onnx")["model_fingerprint"],
+        card["fingerprint"]
     );
     run("model export mine.onnx --out copy.onnx");
     assert_eq!(run("model info copy.onnx"), card);

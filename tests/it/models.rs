@@ -1,5 +1,7 @@
 //! Model files, and the graphs of the built-in models.
 
+mod pdq;
+
 use std::fs;
 
 use lookalike::domain::{ErrorKind, Silent};
@@ -57,7 +59,11 @@ fn the_fast_model_stays_close_to_the_floats_that_it_rounds() {
 fn the_fingerprints_of_the_built_in_models_never_change() {
     assert_eq!(
         BUILT_IN.map(|model| model.card().fingerprint),
-        ["8e5222a5c47cfc30b79ae92f5834f9b3", "a9d1f9413f109507bb24004be360cf40"]
+        [
+            "8e5222a5c47cfc30b79ae92f5834f9b3",
+            "a9d1f9413f109507bb24004be360cf40",
+            "c5ff4899754fbdf1215cb706ff4d8441"
+        ]
     );
 }
 

@@ -132,7 +132,8 @@ fn outputs(spectrum: &Spectrum, Orientation { mirror, flip, transpose }: Orienta
     };
     // The reference prints the highest frequency first.
     let values: [f32; BITS] = array::from_fn(|bit| value(BITS - 1 - bit));
-    let median = *values.clone().select_nth_unstable_by(BITS / 2 - 1, f32::total_cmp).1;
+    let mut ranked = values;
+    let median = *ranked.select_nth_unstable_by(BITS / 2 - 1, f32::total_cmp).1;
     values.map(|value| value - median).into()
 }
 
