@@ -2,7 +2,7 @@
 //! are stored, with no regard to orientation, colour profile or transparency.
 
 use super::colour::Converters;
-use super::raster::{Alpha, Layout, Raster};
+use super::raster::{Alpha, Depth, Layout, Raster};
 use crate::domain::Result;
 
 /// Full HD. Above it, decoding every pixel of a JPEG costs many times what the rest of a hash does.
@@ -39,23 +39,34 @@ impl<'a> Luma<'a> {
     /// Hands over each row from the top, as the luma of ITU-R BT.601 on a scale of 0 to 255.
     pub fn for_each_row(&self, mut take: impl FnMut(&[f32])) -> Result<()> {
         let Raster { size: (width, height), layout, samples, .. } = *self.raster;
-        let opaque = Layout { alpha: Alpha::None, ..layout };
+        let depth = if layout.depth == Depth::Word { Depth::Byte } else { layout.depth };
+        let plain = Layout { depth, alpha: Alpha::None, ..layout };
         let (converters, mut colours, mut levels) = (Converters::default(), Vec::new(), Vec::new());
         for row in samples.chunks_exact(samples.len() / height as usize) {
             let mut row = &row[..width as usize * layout.pixel_bytes()];
-            if layout != opaque {
-                colours.clear();
-                for pixel in row.chunks_exact(layout.pixel_bytes()) {
-                    colours.extend_from_slice(&pixel[..opaque.pixel_bytes()]);
-                }
+            if layout != plain {
+                keep_colours(row, layout, &mut colours);
                 row = &colours;
             }
-            let row = Raster { size: (width, 1), layout: opaque, samples: row, profile: None };
+            let row = Raster { size: (width, 1), layout: plain, samples: row, profile: None };
             levels.clear();
             levels.extend(row.flatten(&converters)?.as_chunks().0.iter().map(level));
             take(&levels);
         }
         Ok(())
+    }
+}
+
+/// Drops a row's opacities, and the low byte of 16-bit samples, which Pillow does not round.
+fn keep_colours(row: &[u8], layout: Layout, colours: &mut Vec<u8>) {
+    let colour_bytes = Layout { alpha: Alpha::None, ..layout }.pixel_bytes();
+    let high_byte = |word: &[u8; 2]| (u16::from_ne_bytes(*word) >> 8) as u8;
+    colours.clear();
+    for colour in row.chunks_exact(layout.pixel_bytes()).map(|pixel| &pixel[..colour_bytes]) {
+        match layout.depth {
+            Depth::Word => colours.extend(colour.as_chunks().0.iter().map(high_byte)),
+            Depth::Byte | Depth::Float => colours.extend_from_slice(colour),
+        }
     }
 }
 

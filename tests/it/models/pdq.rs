@@ -105,8 +105,8 @@ fn orientation_colour_profile_and_transparency_are_ignored_as_the_reference_igno
     let image = DynamicImage::from(to_image(&reference.picture()));
     let turned = b"MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
     let wide_gamut = moxcms::ColorProfile::new_pro_photo_rgb().encode().unwrap();
-    let mut transparent = image.to_rgba16();
-    transparent.enumerate_pixels_mut().for_each(|(x, _, pixel)| pixel[3] = x as u16 * 200);
+    let mut transparent = image.to_rgba8();
+    transparent.enumerate_pixels_mut().for_each(|(x, _, pixel)| pixel[3] = x as u8);
     let files = [
         png(image.clone(), |encoder| encoder.set_exif_metadata(turned.into()).unwrap()),
         png(image.clone(), |encoder| encoder.set_icc_profile(wide_gamut.clone()).unwrap()),
@@ -118,6 +118,14 @@ fn orientation_colour_profile_and_transparency_are_ignored_as_the_reference_igno
         assert_ne!(seen(&file).unwrap(), seen(&png(image.clone(), |_| ())).unwrap());
         reference.assert_is_hash_of(file);
     }
+}
+
+#[test]
+fn the_low_byte_of_a_16_bit_sample_is_dropped_as_pillow_drops_it() {
+    let reference = Reference::all().find(|reference| reference.subject == "disc").unwrap();
+    let mut image = DynamicImage::from(to_image(&reference.picture())).into_rgba16();
+    image.iter_mut().zip(0..).for_each(|(sample, index)| *sample ^= (index % 251_u32) as u16);
+    reference.assert_is_hash_of(png(image, |_| ()));
 }
 
 /// At this size the filter does nothing, so it cannot shift the picture by half a pixel.
