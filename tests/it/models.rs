@@ -6,10 +6,11 @@ use std::fs;
 
 use lookalike::domain::{ErrorKind, Silent};
 use lookalike::encoder::{Options, Session};
-use lookalike::model::{BUILT_IN, DEFAULT, Dinov2, Graph, Model, Recipe, Tensor, Value};
+use lookalike::model::{BUILT_IN, Card, DEFAULT, Dinov2, Graph, Model, Recipe, Tensor, Value};
 use lookalike::picture::Resize;
 
 use crate::support::model::{SQUEEZE, recipe, tiny, tiny_graph};
+use crate::support::process::Home;
 
 fn run(graph: Graph, outputs: &[&Value], [height, width]: [usize; 2]) -> Vec<Tensor> {
     let pixels = (0..3 * height * width).map(|index| (index % 251) as f32 / 64.0 - 2.0);
@@ -109,4 +110,22 @@ fn what_is_not_a_model_is_refused_with_the_remedy() {
     assert!(message(b"not a model".into()).contains("not an ONNX file"));
     assert!(message(tiny(8, 0).to_bytes()[..1000].into()).contains("cut short"));
     assert!(Model::load("dinov9", &Silent).unwrap_err().message().contains(DEFAULT));
+}
+
+#[test]
+fn models_that_the_release_of_format_1_imported_or_trained_keep_their_cards_and_codes() {
+    let (home, folder) = (Home::new(), env!("CARGO_MANIFEST_DIR"));
+    let folder = format!("{folder}/tests/fixtures/format-1-model");
+    for name in ["imported", "trained"] {
+        let recorded = |kind| fs::read_to_string(format!("{folder}/{name}.{kind}")).unwrap();
+        let card: Card = serde_json::from_str(&recorded("card.json")).unwrap();
+        let path = format!("{folder}/{name}.onnx");
+        assert_eq!(Model::open(path.as_ref()).unwrap().card(), &card);
+
+        let printed = home.ok(&format!("encode '{folder}/pictures' --model '{path}'")).out;
+        let codes = |text: &str| {
+            Vec::from_iter(text.lines().map(|line| line.split(' ').next().map(str::to_owned)))
+        };
+        assert_eq!(codes(&printed), codes(&recorded("codes.txt")), "{name}");
+    }
 }
