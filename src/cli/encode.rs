@@ -7,10 +7,10 @@ use clap::Args;
 use futures::{StreamExt, stream};
 use serde_json::json;
 
-use super::add::{conclude, read, walk};
 use super::options::Compute;
 use super::output::{Output, printable};
 use super::progress::Bar;
+use super::walking::{Walking, conclude, read, report_skipped};
 use crate::domain::{Code, Progress, Result, Unit};
 use crate::encoder::{Encoded, Encoder, Lane};
 use crate::files::{Found, Reason, path_to_id};
@@ -29,12 +29,16 @@ pub struct Encode {
     model: String,
 
     #[command(flatten)]
+    walking: Walking,
+
+    #[command(flatten)]
     compute: Compute,
 }
 
 impl Encode {
     pub async fn run(self, output: &Output) -> Result<()> {
-        let (mut walk, bar, limits) = (walk(&self.paths)?, Bar::default(), self.compute.limits());
+        let (mut walk, bar, limits) =
+            (self.walking.walk(&self.paths)?, Bar::default(), self.compute.limits());
         let decoder = Arc::new(Decoder::new(limits));
         let encoder =
             Encoder::start(Model::load(&self.model, &bar)?, decoder, self.compute.options(), &bar)?;
@@ -63,9 +67,7 @@ impl Encode {
             }
         }
         bar.finish();
-        if !walk.skipped.is_empty() {
-            eprintln!("Skipped: {}.", walk.skipped);
-        }
+        report_skipped(&walk);
         conclude(good, named_failed)
     }
 }

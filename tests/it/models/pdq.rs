@@ -188,7 +188,7 @@ fn a_hash_list_is_imported_searched_and_backed_up_with_no_download_and_no_runtim
     let (home, reference) = (Home::new(), Reference::usual());
     home.write("upload.png", reference.picture().to_png());
     home.write("photos/other.png", sketch::draw(0).to_png());
-    home.write("list.csv", format!("id,code\nlisted,{}\n", reference.code));
+    home.write("list.txt", format!("{}\n", reference.code));
 
     let encoded = offline(&home, "encode upload.png --model pdq").remove(0);
     assert_eq!(encoded["code"], reference.code);
@@ -196,19 +196,13 @@ fn a_hash_list_is_imported_searched_and_backed_up_with_no_download_and_no_runtim
     assert_eq!(encoded["orientations"], json!(reference.orientations));
 
     offline(&home, "collection create default --model pdq --thumbnails");
-    offline(
-        &home,
-        &format!(
-            "import list.csv --fingerprint {}",
-            encoded["model_fingerprint"].as_str().unwrap()
-        ),
-    );
+    offline(&home, "import list.txt --model pdq");
     offline(&home, "add photos");
     offline(&home, "backup all.tar");
     offline(&home, "restore all.tar --data restored");
     for data in ["data", "restored"] {
         let found = offline(&home, &format!("search upload.png --data {data}"));
-        assert_eq!((&found[0]["id"], &found[0]["distance"]), (&json!("listed"), &json!(0)));
+        assert_eq!((&found[0]["id"], &found[0]["distance"]), (&json!(reference.code), &json!(0)));
         assert!(found[1]["distance"].as_u64().unwrap() > pdq::MAX_DISTANCE.into());
     }
     assert_eq!(offline(&home, "doctor --model pdq")[0]["runtime"], Value::Null);
