@@ -24,6 +24,7 @@ pub mod index;
 pub mod metrics;
 pub mod model;
 pub mod picture;
+pub mod router;
 pub mod server;
 pub mod status;
 pub mod store;

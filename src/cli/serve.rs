@@ -16,10 +16,12 @@ use super::progress::Bar;
 use crate::client::{Client, Credentials};
 use crate::cluster::{self, Node};
 use crate::domain::{Error, Result};
-use crate::engine::{Backing, Engine, Models};
+use crate::engine::{Engine, Models};
 use crate::model::{self, Model};
+use crate::router::Backend;
 use crate::server::{Config, Keys, Server};
 use crate::store::{Store, Tuning};
+use crate::wire::REPLY;
 
 pub const NO_MODEL: &str = "none";
 
@@ -142,18 +144,18 @@ impl Setup {
     }
 
     fn open(&self, node: Option<Arc<Node>>, bar: &Bar) -> Result<Engine> {
-        let backing = match node {
-            Some(node) => Backing::Node(node),
-            None => Backing::alone(Store::open(&self.folder, self.tuning)?)?,
+        let backend = match node {
+            Some(node) => Backend::Cluster(node),
+            None => Backend::standalone(Store::open(&self.folder, self.tuning)?)?,
         };
         let options = self.compute.options();
         let models = Models::start(
-            self.read_models(&backing.store(), bar)?,
+            self.read_models(&backend.store(), bar)?,
             options,
             self.compute.limits(),
             bar,
         )?;
-        Engine::new(backing, models, options.threads)
+        Engine::new(backend, models, options.threads, REPLY)
     }
 
     fn read_models(&self, store: &Store, bar: &Bar) -> Result<Vec<Model>> {

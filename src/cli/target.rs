@@ -10,10 +10,12 @@ use super::options::{Compute, Data};
 use super::progress::Bar;
 use crate::client::Client;
 use crate::domain::{Error, Name, Result};
-use crate::engine::{Backing, Engine, Models};
+use crate::engine::{Engine, Models};
 use crate::grpc::Services;
 use crate::model::{self, Model};
+use crate::router::Backend;
 use crate::store::{Store, Tuning};
+use crate::wire::REPLY;
 
 #[derive(Args)]
 #[command(next_help_heading = "Store")]
@@ -115,7 +117,8 @@ impl Target {
         let (store, bar) = (Store::open(&folder, Tuning::default())?, Bar::default());
         let models = Vec::from_iter(model(&store, &bar)?);
         let models = Models::start(models, compute.options(), compute.limits(), &bar)?;
-        let engine = Engine::new(Backing::alone(store)?, models, compute.options().threads)?;
+        let engine =
+            Engine::new(Backend::standalone(store)?, models, compute.options().threads, REPLY)?;
         let services = Services::default();
         services.start(Arc::new(engine));
         Ok(Client::in_process(services.routes(&compute.limits())))

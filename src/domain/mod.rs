@@ -12,7 +12,7 @@ mod shard;
 pub use blobs::{BlobKind, Blobs};
 pub use code::{Code, Width};
 pub use error::{Context, Error, ErrorKind, Result, excerpt};
-pub use filter::{Fields, Filter};
+pub use filter::{Fields, Filter, SharedFilter};
 pub use item::{Attributes, Id, Item, Value};
 pub use name::Name;
 pub use progress::{Progress, Silent, Unit};

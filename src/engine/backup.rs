@@ -8,8 +8,8 @@ use futures::executor::block_on;
 
 use super::limits::UNREAD;
 use super::{Engine, Models};
+use crate::blocking::{self, CHUNK_BYTES};
 use crate::domain::{Result, Shard, Silent};
-use crate::feed::{CHUNK_BYTES, feed};
 use crate::metrics;
 use crate::store::Backup;
 
@@ -18,14 +18,14 @@ impl Engine {
     pub fn backup(self: &Arc<Self>) -> Result<impl Stream<Item = Result<Vec<u8>>> + use<>> {
         let turn = self.backup_turns.clone().try_acquire_owned();
         let (turn, engine) = (turn.map_err(|_| metrics::shed("backups"))?, self.clone());
-        Ok(feed(UNREAD, move |feed| {
+        Ok(blocking::stream(UNREAD, move |sender| {
             let _turn = turn;
-            engine.write_backup(Backup::new(BufWriter::with_capacity(CHUNK_BYTES, feed)))
+            engine.write_backup(Backup::new(BufWriter::with_capacity(CHUNK_BYTES, sender)))
         }))
     }
 
     fn write_backup(&self, mut backup: Backup<impl Write + Send + 'static>) -> Result<()> {
-        let (store, node) = (self.backing.store(), self.backing.node());
+        let (store, node) = (self.router.backend().store(), self.router.node());
         let mut snapshot = store.snapshot();
         match node {
             None => backup.add_items(&store, &snapshot, Shard::WHOLE.hashes())?,

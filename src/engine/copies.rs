@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 
-use super::nearest::{Judge, Nearest, Probe};
-use super::reading::{Detail, Fetch};
-use super::{Engine, offload};
+use super::Engine;
+use crate::blocking;
 use crate::domain::{Id, Item, Result};
-use crate::index::Radii;
+use crate::index::{Query, Radii};
 use crate::picture::Thumbnail;
+use crate::router::{Detail, Fetch, Nearest, Scorer, ShardQuery};
 use crate::store::Collection;
 
 /// The nearest stored items whose pixels are looked at.
@@ -31,23 +31,31 @@ impl Engine {
     ) -> Result<(Vec<Item>, Vec<SkippedCopy>)> {
         let (radius, sequence) =
             (Radii::new(None, collection.width).copy, self.snapshot().sequence);
-        let probe = |item: &Item| Probe {
-            code: item.code.clone(),
-            k: CANDIDATES,
-            max_distance: Some(radius),
-            filter: String::new(),
-            after: None,
-            judge: Judge::Pixels(Thumbnail::for_comparing(item.blobs.clone())),
+        let query = |item: &Item| ShardQuery {
+            query: Query {
+                code: item.code.clone(),
+                k: CANDIDATES,
+                max_distance: Some(radius),
+                filter: None,
+                after: None,
+            },
+            scorer: Scorer::Pixels(Thumbnail::for_comparing(item.blobs.clone())),
         };
-        let Nearest { lists, mut missing } =
-            self.nearest(collection.id, sequence, items.iter().map(probe).collect()).await?;
-        missing.pop().map_or(Ok(()), |(_, error)| Err(error))?;
+        let (mut queries, mut lists): (Vec<_>, _) = (items.iter().map(query).collect(), Vec::new());
+        while !queries.is_empty() {
+            let round = queries.drain(..self.router.round(queries.iter())).collect();
+            let Nearest { lists: found, mut missing } =
+                self.router.nearest(collection.id, sequence, round, 0).await?;
+            missing.pop().map_or(Ok(()), |(_, error)| Err(error))?;
+            lists.extend(found);
+        }
         let ids = items.iter().map(|item| item.id.clone()).collect();
         let known = self
+            .router
             .fetch(Fetch { collection: collection.id, ids, detail: Detail::Id }, sequence)
             .await?;
 
-        offload(items.len(), move || {
+        blocking::run_if_many(items.len(), move || {
             let known: HashSet<_> = known.into_iter().flatten().map(|item| item.id).collect();
             let (mut kept, mut written, mut copies) =
                 (Vec::<Item>::new(), HashSet::new(), Vec::new());
@@ -73,7 +81,7 @@ impl Engine {
                     }
                 }
             }
-            (kept, copies)
+            Ok((kept, copies))
         })
         .await
     }

@@ -7,12 +7,12 @@ use futures::Stream;
 use futures::executor::block_on;
 
 use super::limits::{MAX_GROUP, MAX_PAGE, UNREAD};
-use super::reading::{Detail, Listing};
 use super::{Engine, parse_filter};
-use crate::domain::{Id, Result};
-use crate::feed::{Feed, feed};
+use crate::blocking::{self, Sender};
+use crate::domain::{Id, Result, SharedFilter};
 use crate::index::{Group, Join, Kinship, Radii};
 use crate::metrics;
+use crate::router::{Detail, Listing};
 use crate::store::{Collection, Op, Store, Tuning};
 
 const REPORT_EVERY: Duration = Duration::from_millis(200);
@@ -49,28 +49,40 @@ impl Engine {
     ) -> Result<impl Stream<Item = Result<Duplicates>> + use<>> {
         let mut collection = self.resolve(&request.collection, request.min_sequence).await?;
         let mut filter = parse_filter(&collection, &request.filter)?;
-        if filter.is_none() {
-            Join::check_size(self.counts(vec![collection.id]).await?[0], collection.width)?;
+        match &filter {
+            Some(filter) => self.router.check_cost(collection.id, filter).await?,
+            None => {
+                let count = self.router.counts(vec![collection.id]).await?[0];
+                Join::check_size(count, collection.width)?;
+            }
         }
         let radii = Radii::new(request.max_distance, collection.width);
         let turn = self.join_turns.clone().try_acquire_owned();
         let (turn, engine) =
             (turn.map_err(|_| metrics::shed("searches for duplicates"))?, self.clone());
-        Ok(feed(UNREAD, move |feed| {
+        Ok(blocking::stream(UNREAD, move |sender| {
             let _turn = turn;
-            let mut report = Report { feed, groups: Vec::new(), ids: 0, sent: Instant::now() };
+            let mut report = Report { sender, groups: Vec::new(), ids: 0, sent: Instant::now() };
             let room = engine
-                .backing
+                .router
                 .node()
                 .map(|node| tempfile::tempdir_in(node.scratch()))
                 .transpose()?;
             if let Some(room) = &room {
                 let store = Store::open(room.path(), Tuning::default())?;
-                (collection, filter) =
-                    (engine.gather(&collection, request, &store, &mut report)?, None);
+                (collection, filter) = (
+                    engine.gather(
+                        &collection,
+                        filter,
+                        request.min_sequence,
+                        &store,
+                        &mut report,
+                    )?,
+                    None,
+                );
             }
-            let mut join = Join::new(&collection, filter.as_ref(), radii)?;
-            while let Some(groups) = join.next_round(&engine.pool) {
+            let mut join = Join::new(&collection, filter.as_deref(), radii)?;
+            while let Some(groups) = join.next_round(engine.router.pool()) {
                 groups.iter().try_for_each(|group| report.add(group, &join))?;
                 if report.sent.elapsed() >= REPORT_EVERY {
                     report.send(join.progress())?;
@@ -84,7 +96,8 @@ impl Engine {
     fn gather(
         &self,
         collection: &Collection,
-        request: DuplicatesRequest,
+        filter: Option<SharedFilter>,
+        min_sequence: u64,
         store: &Store,
         report: &mut Report,
     ) -> Result<Arc<Collection>> {
@@ -98,14 +111,14 @@ impl Engine {
         .sequence;
         let mut listing = Listing {
             collection: id,
-            filter: request.filter,
+            filter,
             id_prefix: String::new(),
             after: None,
             page_size: MAX_PAGE,
             detail: Detail::Likeness,
         };
         loop {
-            let (items, is_last) = block_on(self.page(&listing, request.min_sequence))?;
+            let (items, is_last) = block_on(self.router.page(&listing, min_sequence))?;
             listing.after = items.last().map(|last| last.id.clone());
             block_on(store.commit(Op::Put { collection: copy, items }))?;
             let gathered = store.snapshot().collection_by_id(copy)?.clone();
@@ -120,7 +133,7 @@ impl Engine {
 
 /// The groups that have not been sent yet. They are never more than one reply can hold.
 struct Report {
-    feed: Feed<Duplicates>,
+    sender: Sender<Duplicates>,
     groups: Vec<DuplicateGroup>,
     ids: usize,
     sent: Instant,
@@ -142,6 +155,6 @@ impl Report {
 
     fn send(&mut self, progress: f64) -> Result<()> {
         (self.ids, self.sent) = (0, Instant::now());
-        self.feed.send(Duplicates { groups: std::mem::take(&mut self.groups), progress })
+        self.sender.send(Duplicates { groups: std::mem::take(&mut self.groups), progress })
     }
 }

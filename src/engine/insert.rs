@@ -5,18 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::future::RemoteHandle;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, RwLock, Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tracing::Instrument;
 
-use super::coder::Coder;
-use super::limits::{ENTRY_BYTES, MAX_BATCH, MAX_ITEMS, REPLY_BYTES, UNREAD, check_count};
-use super::{Engine, SkippedCopy, check_fingerprint};
+use super::encoding::PictureEncoder;
+use super::limits::{MAX_BATCH, MAX_ITEMS, MAX_THUMBNAILS, UNREAD, check_count};
+use super::{Engine, Failure, SkippedCopy, check_fingerprint};
+use crate::blocking::spawn_bulk;
 use crate::domain::{Attributes, Blobs, Code, Error, ErrorKind, Id, Item, Result};
-use crate::encoder::{Encoded, Lane};
-use crate::store::{Collection, Op};
+use crate::encoder::Lane;
+use crate::store::{Collection, Op, RequestId, Write};
 
 /// A stream reads no further while this many requests, or bytes, wait for their answers.
 const WINDOW_REQUESTS: usize = 1024;
@@ -42,7 +42,8 @@ pub struct InsertRequest {
     pub fingerprint: String,
     pub items: Vec<NewItem>,
     pub skip_copies: bool,
-    /// The request's share of the server's memory, given back once its pictures are encoded.
+    pub request: Option<RequestId>,
+    /// The request's share of the server's memory, given back once it is stored.
     pub room: Option<OwnedSemaphorePermit>,
 }
 
@@ -64,36 +65,12 @@ struct Prepared {
     /// If copies are to be skipped, each item's place in the request.
     places: Option<Vec<usize>>,
     answer: Inserted,
-}
-
-/// One item that was refused.
-#[derive(Debug)]
-pub struct Failure {
-    pub index: usize,
-    pub id: String,
-    pub error: Error,
-}
-
-impl Failure {
-    /// Shortens the later failures as far as it takes for all of them to fit in a reply.
-    pub(super) fn fit(failures: &mut [Self]) {
-        const BRIEF: &str = "see earlier errors";
-        let mut room = REPLY_BYTES - MAX_ITEMS * (ENTRY_BYTES + BRIEF.len());
-        for failure in failures {
-            failure.id.truncate(failure.id.floor_char_boundary(Id::MAX_BYTES));
-            match room.checked_sub(failure.id.len() + failure.error.message().len()) {
-                Some(left) => room = left,
-                None => {
-                    (failure.id, failure.error) =
-                        (String::new(), Error::new(failure.error.kind(), BRIEF))
-                }
-            }
-        }
-    }
+    request: Option<RequestId>,
+    room: Option<OwnedSemaphorePermit>,
 }
 
 impl InsertRequest {
-    /// About the memory that it holds.
+    /// What it takes of its stream's window: about the memory that it holds.
     fn size(&self) -> usize {
         let of_item = |item: &NewItem| {
             let content = match &item.content {
@@ -105,7 +82,11 @@ impl InsertRequest {
             let attributes = item.attributes.as_ref().map_or(0, Attributes::size);
             192 + item.id.len() + content + if attributes == 0 { 0 } else { 640 + attributes * 8 }
         };
-        self.items.iter().map(of_item).sum()
+        self.items
+            .iter()
+            .map(of_item)
+            .sum::<usize>()
+            .clamp(WINDOW_BYTES / WINDOW_REQUESTS, WINDOW_BYTES)
     }
 }
 
@@ -116,56 +97,57 @@ impl Engine {
         S: Stream<Item = Result<InsertRequest>> + Send + 'static,
     {
         let (engine, window) = (self.clone(), Arc::new(Semaphore::new(WINDOW_BYTES)));
-        let preparing = requests.and_then(move |request| {
-            // It starts before it has a place, so that nothing shared waits on this client.
-            let (engine, size) = (engine.clone(), request.size().min(WINDOW_BYTES));
-            let task = spawn(async move { engine.prepare(request).await });
-            window.clone().acquire_many_owned(size as u32).map(|place| Ok((task, place)))
-        });
+        // A request takes its part of the window only after it has been passed on. It is then stored,
+        // and gives back the server's memory, whether or not this client reads its answers.
+        let reading = (requests.boxed(), engine, window.clone(), 0);
+        let preparing =
+            stream::try_unfold(reading, async |(mut requests, engine, window, owed)| {
+                window.acquire_many(owed as u32).await.expect("it is never closed").forget();
+                let Some(request) = requests.try_next().await? else { return Ok(None) };
+                let (preparer, size) = (engine.clone(), request.size());
+                let task = spawn_bulk(async move { preparer.prepare(request).await });
+                Ok(Some(((task, size), (requests, engine, window, size))))
+            });
         // Each write holds this for reading until it is durable.
         let (engine, writes) = (self.clone(), Arc::new(RwLock::new(())));
-        let committing = run_ahead(preparing, Duration::MAX).and_then(move |(task, place)| {
+        let preparing = run_ahead(preparing, WINDOW_REQUESTS + 2, Duration::MAX);
+        let committing = preparing.and_then(move |(task, size)| {
             let (engine, writes) = (engine.clone(), writes.clone());
-            async move {
-                let Prepared { collection, mut items, places, mut answer } = task.await?;
-                if let Some((collection, places)) = collection.as_ref().zip(places) {
-                    drop(writes.write().await);
-                    (items, answer.copies) =
-                        engine.without_copies(collection, items, places).await?;
-                    answer.flat.retain(|&flat| answer.copies.iter().all(|copy| copy.index != flat));
-                }
-                (answer.stored, answer.sequence) = (items.len(), engine.snapshot().sequence);
-                let Some(collection) = collection.filter(|_| !items.is_empty()) else {
-                    return Ok(std::future::ready(Ok(answer)).boxed());
-                };
-                let writing = writes.read_owned().await;
-                let outcome =
-                    engine.backing.submit(Op::Put { collection: collection.id, items }).await;
-                let outcome = outcome.instrument(tracing::debug_span!("commit"));
-                Ok(spawn(async move {
-                    let _held_until_durable = (place, writing);
-                    Ok(Inserted { sequence: outcome.await?.sequence, ..answer })
-                })
-                .boxed())
-            }
+            async move { Ok((engine.submit(task.await?, writes).await?, size)) }
         });
-        run_ahead(committing, UNREAD).and_then(|acknowledgement| acknowledgement)
+        let committing = run_ahead(committing, WINDOW_REQUESTS + 2, Duration::MAX);
+        let answers = committing.and_then(async |(answer, size)| Ok((answer.await?, size)));
+        run_ahead(answers, 16, UNREAD).map_ok(move |(answer, size)| {
+            window.add_permits(size);
+            answer
+        })
     }
 
-    /// Each picture's code, and the model's fingerprint.
-    pub async fn encode(
+    /// Queues a request's write. The inner future ends once that is durable.
+    async fn submit(
         &self,
-        collection: &str,
-        images: Vec<Bytes>,
-    ) -> Result<(Vec<Result<Encoded>>, String)> {
-        check_count(images.len(), MAX_BATCH, "pictures")?;
-        let collection = self.resolve(collection, 0).await?;
-        let encoder = self.coder(&collection)?;
-        let _turn = self.picture_turn()?;
-        let lane = if images.len() == 1 { Lane::Query } else { Lane::Bulk };
-        let encoded = stream::iter(images).map(|image| encoder.encode(image, lane, false));
-        let results = encoded.buffered(encoder.window()).collect().await;
-        Ok((results, collection.model.iter().map(|model| &*model.fingerprint).collect()))
+        prepared: Prepared,
+        writes: Arc<RwLock<()>>,
+    ) -> Result<impl Future<Output = Result<Inserted>> + use<>> {
+        let Prepared { collection, mut items, places, mut answer, request, room } = prepared;
+        if let Some((collection, places)) = collection.as_ref().zip(places) {
+            drop(writes.write().await);
+            (items, answer.copies) = self.without_copies(collection, items, places).await?;
+            answer.flat.retain(|&flat| answer.copies.iter().all(|copy| copy.index != flat));
+        }
+        (answer.stored, answer.sequence) = (items.len(), self.snapshot().sequence);
+        let Some(collection) = collection.filter(|_| !items.is_empty()) else {
+            return Ok(std::future::ready(Ok(answer)).left_future());
+        };
+        let writing = writes.read_owned().await;
+        let write = Write { op: Op::Put { collection: collection.id, items }, request };
+        let outcome = self.router.backend().submit(write).await;
+        let outcome = outcome.instrument(tracing::debug_span!("commit"));
+        let durable = spawn_bulk(async move {
+            let _held_until_durable = (room, writing);
+            Ok(Inserted { sequence: outcome.await?.sequence, ..answer })
+        });
+        Ok(durable.right_future())
     }
 
     async fn prepare(&self, request: InsertRequest) -> Result<Prepared> {
@@ -191,10 +173,13 @@ impl Engine {
             }
             Ok(collection)
         });
-        let has_image =
-            request.items.iter().any(|item| matches!(item.content, Some(Content::Image(_))));
+        let is_picture = |item: &&NewItem| matches!(item.content, Some(Content::Image(_)));
+        let pictures = request.items.iter().filter(is_picture).count();
+        if collection.as_ref().is_ok_and(|collection| collection.thumbnails) {
+            check_count(pictures, MAX_THUMBNAILS, "pictures if thumbnails are kept")?;
+        }
         let encoder = match &collection {
-            Ok(collection) if has_image => self.coder(collection),
+            Ok(collection) if pictures > 0 => self.encoder(collection),
             _ => Err(Error::internal("no encoder is needed")),
         };
 
@@ -214,12 +199,18 @@ impl Engine {
                 }
                 // The item is not at fault, and may be sent again.
                 Err((_, error)) if error.kind() == ErrorKind::Unavailable => return Err(error),
-                Err((id, error)) => inserted.errors.push(Failure { index, id, error }),
+                Err((id, error)) => inserted.errors.push(Failure::new(index, &id, error)),
             }
         }
-        Failure::fit(&mut inserted.errors);
         let collection = collection.as_ref().ok().filter(|_| !items.is_empty()).cloned();
-        Ok(Prepared { collection, items, places, answer: inserted })
+        Ok(Prepared {
+            collection,
+            items,
+            places,
+            answer: inserted,
+            request: request.request,
+            room: request.room,
+        })
     }
 }
 
@@ -227,7 +218,7 @@ impl Engine {
 async fn check(
     NewItem { id, content, attributes }: NewItem,
     collection: &Result<Arc<Collection>>,
-    encoder: &Result<Coder>,
+    encoder: &Result<PictureEncoder>,
 ) -> Result<(Item, bool), (String, Error)> {
     let checked = async {
         let collection = collection.as_ref().map_err(Error::clone)?;
@@ -253,21 +244,15 @@ async fn check(
     }
 }
 
-/// Starts a task that stops when its handle is dropped.
-fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> RemoteHandle<T> {
-    let (task, handle) = work.in_current_span().remote_handle();
-    tokio::spawn(task);
-    handle
-}
-
 /// Drives a stream from a task of its own, up to its first error, so that it goes on while its
 /// consumer is waiting for something else. It gives up on one that takes nothing for `patience`.
 fn run_ahead<T: Send + 'static>(
     source: impl Stream<Item = Result<T>> + Send + 'static,
+    capacity: usize,
     patience: Duration,
 ) -> impl Stream<Item = Result<T>> {
-    let (sender, receiver) = mpsc::channel(WINDOW_REQUESTS / 2);
-    let task = spawn(async move {
+    let (sender, receiver) = mpsc::channel(capacity);
+    let task = spawn_bulk(async move {
         let mut source = std::pin::pin!(source);
         while let Some(next) = source.try_next().await? {
             let sent = sender.send_timeout(next, patience).await;

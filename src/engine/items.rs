@@ -1,11 +1,14 @@
 //! Reading, changing and deleting items by id or by filter.
 
-use super::limits::{MAX_IDS, MAX_ITEMS, MAX_PAGE, REPLY_BYTES, check_count};
-use super::reading::{Detail, Fetch, Listing, size};
+use super::limits::{MAX_IDS, MAX_ITEMS, MAX_PAGE, check_count};
 use super::token::Pager;
 use super::{Engine, Failure, Page, parse_filter};
-use crate::domain::{Attributes, Context, Error, Id, Item, Result};
-use crate::store::{Op, Outcome};
+use crate::domain::{Attributes, Context, Error, ErrorKind, Id, Item, Result};
+use crate::router::{Detail, Fetch, Listing, Written};
+use crate::store::{CollectionId, Op, RequestId, Write};
+
+/// No write has the sequence number 0, and so no collection has this id.
+const NO_COLLECTION: CollectionId = 0;
 
 const DEFAULT_PAGE: usize = 100;
 
@@ -32,6 +35,7 @@ pub struct Updated {
     pub updated: usize,
     pub errors: Vec<Failure>,
     pub sequence: u64,
+    pub missing_shards: Vec<u32>,
 }
 
 fn check_ids(ids: Vec<String>) -> Result<Vec<Id>> {
@@ -47,17 +51,17 @@ impl Engine {
         let (collection, ids) =
             (self.resolve(&collection, min_sequence).await?.id, check_ids(ids)?);
         let detail = if thumbnails { Detail::Thumbnail } else { Detail::Plain };
-        let (mut items, mut bytes) = (Vec::new(), 0);
+        let (mut items, mut room) = (Vec::new(), self.router.reply());
         for (index, item) in self
+            .router
             .fetch(Fetch { collection, ids, detail }, min_sequence)
             .await?
             .into_iter()
             .enumerate()
         {
-            bytes += item.as_ref().map_or(0, size);
-            if bytes > REPLY_BYTES {
+            if item.as_ref().is_some_and(|item| !room.take_item(item)) {
                 return Err(Error::invalid(format!(
-                    "these items do not fit in one reply of 4 MiB; the first {index} do, so ask for \
+                    "these items do not fit in one reply; the first {index} do, so ask for \
                      fewer at a time"
                 )));
             }
@@ -68,11 +72,11 @@ impl Engine {
 
     pub async fn list(&self, request: ListRequest) -> Result<Page<Item>> {
         let collection = self.resolve(&request.collection, request.min_sequence).await?;
-        parse_filter(&collection, &request.filter)?;
+        let filter = parse_filter(&collection, &request.filter)?;
         let pager = Pager::new(&(collection.id, &request.filter, &request.id_prefix));
         let listing = Listing {
             collection: collection.id,
-            filter: request.filter,
+            filter,
             id_prefix: request.id_prefix,
             after: pager.place(&request.page_token)?.map(|(_, id)| id),
             page_size: if request.page_size == 0 {
@@ -82,7 +86,7 @@ impl Engine {
             },
             detail: Detail::Plain,
         };
-        let (entries, is_last) = self.page(&listing, request.min_sequence).await?;
+        let (entries, is_last) = self.router.page(&listing, request.min_sequence).await?;
         let last = entries.last().filter(|_| !is_last).map(|last| (0, last.id.as_str()));
         Ok(Page {
             next_page_token: last.map(|last| pager.token(Some(last))).unwrap_or_default(),
@@ -94,9 +98,9 @@ impl Engine {
         &self,
         collection: &str,
         items: Vec<(String, Result<Attributes>)>,
+        request: Option<RequestId>,
     ) -> Result<Updated> {
         check_count(items.len(), MAX_IDS, "items")?;
-        let collection = self.resolve_to_write(collection).await?.id;
         let (mut updates, mut places, mut errors) = (Vec::new(), Vec::new(), Vec::new());
         for (index, (id, attributes)) in items.into_iter().enumerate() {
             match Id::new(&id).and_then(|id| Ok((id, attributes?))) {
@@ -104,22 +108,19 @@ impl Engine {
                     updates.push(update);
                     places.push((index, id));
                 }
-                Err(error) => errors.push(Failure { index, id, error }),
+                Err(error) => errors.push(Failure::new(index, &id, error)),
             }
         }
-        let shards = self.shards_of(updates.iter().map(|(id, _)| id));
-        let outcome = self.commit(Op::SetAttributes { collection, updates }, shards).await?;
-        errors.extend(outcome.unknown.iter().map(|&place| {
-            let (index, id) = places[place].clone();
-            Failure { index, id, error: Error::not_found("there is no item with this id") }
+        let op = self.resolve_to_write(collection).await;
+        let op = op.map(|collection| Op::SetAttributes { collection: collection.id, updates });
+        let Written { outcome, missing_shards } = self.commit_or_repeat(op, request).await?;
+        let unknown = outcome.unknown.iter().filter_map(|&place| places.get(place));
+        let updated = places.len().saturating_sub(unknown.clone().count());
+        errors.extend(unknown.map(|(index, id)| {
+            Failure::new(*index, id, Error::not_found("there is no item with this id"))
         }));
         errors.sort_by_key(|failure| failure.index);
-        Failure::fit(&mut errors);
-        Ok(Updated {
-            updated: places.len() - outcome.unknown.len(),
-            errors,
-            sequence: outcome.sequence,
-        })
+        Ok(Updated { updated, errors, sequence: outcome.sequence, missing_shards })
     }
 
     pub async fn delete(
@@ -127,23 +128,41 @@ impl Engine {
         collection: &str,
         ids: Vec<String>,
         filter: String,
-    ) -> Result<Outcome> {
+        request: Option<RequestId>,
+    ) -> Result<Written> {
         check_count(ids.len(), MAX_ITEMS, "ids")?;
-        let collection = self.resolve_to_write(collection).await?;
-        let op = match (ids.is_empty(), parse_filter(&collection, &filter)?) {
-            (false, None) => Op::Delete { collection: collection.id, ids: check_ids(ids)? },
-            (true, Some(_)) => Op::DeleteWhere { collection: collection.id, filter },
-            (true, None) => {
-                return Err(Error::invalid(
+        let op = async {
+            let collection = self.resolve_to_write(collection).await?;
+            match (ids.is_empty(), parse_filter(&collection, &filter)?) {
+                (false, None) => Ok(Op::Delete { collection: collection.id, ids: check_ids(ids)? }),
+                (true, Some(parsed)) => {
+                    self.router.check_cost(collection.id, &parsed).await?;
+                    Ok(Op::DeleteWhere { collection: collection.id, filter })
+                }
+                (true, None) => Err(Error::invalid(
                     "give ids or a filter; to remove everything, delete the collection",
-                ));
+                )),
+                (false, Some(_)) => Err(Error::invalid("give ids or a filter, not both")),
             }
-            (false, Some(_)) => return Err(Error::invalid("give ids or a filter, not both")),
         };
-        let shards = match &op {
-            Op::Delete { ids, .. } => self.shards_of(ids.iter()),
-            _ => self.backing.shards().collect(),
-        };
-        self.commit(op, shards).await
+        self.commit_or_repeat(op.await, request).await
+    }
+
+    /// A request that was stored may no longer pass its checks, as when its collection has since
+    /// been deleted. Its id still gets the first answer.
+    async fn commit_or_repeat(
+        &self,
+        op: Result<Op>,
+        request: Option<RequestId>,
+    ) -> Result<Written> {
+        match op {
+            Ok(op) => self.router.commit(Write { op, request }).await,
+            Err(error) if request.is_none() || error.kind() == ErrorKind::Unavailable => Err(error),
+            Err(error) => {
+                // The store refuses this op unless it knows the id.
+                let op = Op::DeleteWhere { collection: NO_COLLECTION, filter: String::new() };
+                self.router.commit(Write { op, request }).await.or(Err(error))
+            }
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::domain::{Attributes, Error, Id, Result, Width};
+use crate::domain::{Error, Result};
 
 pub const MAX_K: usize = 10_000;
 pub const MAX_PAGE: usize = 10_000;
@@ -12,6 +12,9 @@ pub const MAX_IDS: usize = 10_000;
 pub const MAX_ITEMS: usize = 50_000;
 /// Queries in a batch, and pictures in an `Encode` or in an insert that skips copies.
 pub const MAX_BATCH: usize = 1_000;
+/// Pictures in an insert request for a collection that keeps thumbnails.
+pub const MAX_THUMBNAILS: usize = 5_000;
+pub const MAX_REQUEST_ID_BYTES: usize = 128;
 /// Ids in one message's part of a group of duplicates.
 pub const MAX_GROUP: usize = 1_000;
 /// Backups at a time, and likewise searches for duplicates. Each has a thread, and much memory.
@@ -20,15 +23,7 @@ pub(super) const LONG_JOBS: usize = 2;
 /// A stream whose answers go unread for this long is ended.
 pub const UNREAD: Duration = Duration::from_secs(60);
 
-/// What the contents of a reply may take, leaving room under a stock client's 4 MiB.
-pub(super) const REPLY_BYTES: usize = 4_000_000;
-
-/// At least the bytes that an item or a hit takes in a reply, apart from its contents.
-pub(super) const ENTRY_BYTES: usize = 24;
-
-/// So many items fit in a reply however large they are.
-pub const ALWAYS_FIT: usize =
-    REPLY_BYTES / (ENTRY_BYTES + Id::MAX_BYTES + Width::MAX_BITS / 8 + Attributes::MAX_BYTES);
+pub use crate::wire::ALWAYS_FIT;
 
 pub fn check_count(count: usize, limit: usize, things: &str) -> Result<()> {
     if count <= limit {

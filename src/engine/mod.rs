@@ -1,49 +1,63 @@
 //! What the service does, whichever way a request came in: validation, encoding, and the search
 //! and insert pipelines. Requests arrive as their senders wrote them, and are checked here.
 
-mod backing;
 mod backup;
-mod coder;
 mod collections;
 mod copies;
 mod duplicates;
+mod encoding;
+mod hits;
 mod insert;
 mod items;
 pub mod limits;
 mod models;
-mod nearest;
-mod questions;
-mod reading;
 mod search;
 mod token;
 
 use std::sync::Arc;
 
-pub use backing::Backing;
+use bytes::Bytes;
 pub use collections::{Codes, Description};
 pub use copies::SkippedCopy;
 pub use duplicates::{DuplicateGroup, Duplicates, DuplicatesRequest};
-pub use insert::{Content, Failure, InsertRequest, Inserted, NewItem};
+pub use hits::{Hit, Hits};
+pub use insert::{Content, InsertRequest, Inserted, NewItem};
 pub use items::{GetRequest, ListRequest, Updated};
-pub use models::Models;
-pub use search::{Hit, Hits, SearchRequest, Subject};
+pub use models::{ModelInfo, Models};
+pub use search::{SearchRequest, Subject};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::cluster::Node;
-use crate::domain::{Context, Error, Filter, Name, Result};
+use crate::cluster::messages::AskRequest;
+use crate::domain::{Context, Error, Id, Name, Result, SharedFilter};
 use crate::hamming::InstructionSet;
 use crate::index::Pool;
 use crate::metrics;
+use crate::router::{Backend, Quota, Router};
 use crate::store::{Collection, Snapshot};
 
 pub struct Engine {
-    backing: Backing,
+    router: Router,
     models: Models,
-    pool: Pool,
     /// For the calls that wait on an encoder for their answer.
     picture_turns: Semaphore,
     backup_turns: Arc<Semaphore>,
     join_turns: Arc<Semaphore>,
+}
+
+/// One item that was refused.
+#[derive(Debug)]
+pub struct Failure {
+    pub index: usize,
+    pub id: String,
+    pub error: Error,
+}
+
+impl Failure {
+    /// An id that is too long is cut.
+    fn new(index: usize, id: &str, error: Error) -> Self {
+        Self { index, id: id[..id.floor_char_boundary(Id::MAX_BYTES)].to_owned(), error }
+    }
 }
 
 /// Some of a list, and the token for the rest. The token is empty at the end.
@@ -54,31 +68,31 @@ pub struct Page<T> {
 }
 
 impl Engine {
-    /// `threads` is the number that scan.
-    pub fn new(backing: Backing, models: Models, threads: usize) -> Result<Self> {
+    /// `threads` is the number that scan, and `reply` is what one reply holds.
+    pub fn new(backend: Backend, models: Models, threads: usize, reply: Quota) -> Result<Self> {
         let instructions = InstructionSet::best();
         tracing::info!(kernel = %instructions, threads, "the index is open");
         let picture_turns = Semaphore::new((8 * models.window()).max(64));
         let [backup_turns, join_turns] =
             [(); 2].map(|()| Arc::new(Semaphore::new(limits::LONG_JOBS)));
-        let pool = Pool::new(threads, instructions)?;
-        Ok(Self { backing, models, pool, picture_turns, backup_turns, join_turns })
+        let router = Router::new(backend, Pool::new(threads, instructions)?, reply);
+        Ok(Self { router, models, picture_turns, backup_turns, join_turns })
     }
 
     /// Makes the models known to a cluster, and the collection `default` for the first of them
     /// unless the name is taken.
     pub async fn introduce_models(&self) -> Result<()> {
         let described = self.models.described();
-        if let Some(node) = self.backing.node() {
+        if let Some(node) = self.router.node() {
             for model in self.models.not_built_in() {
                 node.bucket.keep_model(&model.card().fingerprint, model.to_bytes()).await?;
             }
-            node.offer(described.clone());
+            node.offer(described.iter().cloned().map(Into::into).collect());
         }
         let is_taken = || self.snapshot().collection(&Name::new("")?).map(drop);
         match described.into_iter().next().filter(|_| is_taken().is_err()) {
             Some(first) => self
-                .create_collection("", Some(Codes::Model(first.fingerprint)), false)
+                .create_collection("", Some(Codes::Model(first.fingerprint)), false, None)
                 .await
                 .map(drop)
                 .or_else(|error| is_taken().or(Err(error))),
@@ -87,19 +101,23 @@ impl Engine {
     }
 
     pub fn node(&self) -> Result<&Arc<Node>> {
-        self.backing
-            .node()
-            .ok_or_else(|| Error::precondition("this server is not part of a cluster"))
+        self.router.backend().cluster()
+    }
+
+    /// Answers another node.
+    pub async fn answer(&self, request: AskRequest) -> Result<Bytes> {
+        self.node()?.check_addressee(&request)?;
+        self.router.answer(request, |picture| self.encode_for_peer(picture)).await
     }
 
     /// Blocks until the accepted writes are stored and sealed. Later writes fail.
     pub fn close(&self) {
-        self.backing.close();
+        self.router.backend().close();
     }
 
     /// What this process holds, which in a cluster is one shard.
     pub fn snapshot(&self) -> Arc<Snapshot> {
-        self.backing.store().snapshot()
+        self.router.snapshot()
     }
 
     /// Pictures take so long that a queue of them is refused well before one of codes would be.
@@ -109,13 +127,13 @@ impl Engine {
 
     /// A snapshot that has a collection of this name.
     async fn find(&self, name: &Name, min_sequence: u64) -> Result<Arc<Snapshot>> {
-        let snapshot = self.backing.read(min_sequence).await?;
-        let (Err(_), Some(node)) = (snapshot.collection(name), self.backing.node()) else {
+        let snapshot = self.router.backend().read(min_sequence).await?;
+        let (Err(_), Some(node)) = (snapshot.collection(name), self.router.node()) else {
             return Ok(snapshot);
         };
         // Another node may have just made it.
         _ = node.reach_end().await;
-        self.backing.read(min_sequence).await
+        self.router.backend().read(min_sequence).await
     }
 
     /// A collection's settings, and this node's share of its items.
@@ -129,19 +147,21 @@ impl Engine {
     async fn resolve_to_write(&self, name: &str) -> Result<Arc<Collection>> {
         let collection = self.resolve(name, 0).await?;
         let is_alias = collection.name != Name::new(name)?;
-        let Some(node) = self.backing.node().filter(|_| is_alias) else { return Ok(collection) };
+        let Some(node) = self.router.node().filter(|_| is_alias) else { return Ok(collection) };
         node.reach_end().await.context(|| "the write was not stored")?;
         self.resolve(name, 0).await
     }
 }
 
-/// Reads a filter, and checks its attributes against the collection's unless it has never had an item.
-fn parse_filter(collection: &Collection, text: &str) -> Result<Option<Filter>> {
-    let filter = Filter::parse(text)?;
-    if let Some(filter) = filter.as_ref().filter(|_| collection.used) {
-        collection.fields.check(filter)?;
-    }
+fn parse_filter(collection: &Collection, text: &str) -> Result<Option<SharedFilter>> {
+    let filter = SharedFilter::parse(text)?;
+    filter.iter().try_for_each(|filter| check_fields(collection, filter))?;
     Ok(filter)
+}
+
+/// Checks a filter's attributes against the collection's, unless it has never had an item.
+fn check_fields(collection: &Collection, filter: &SharedFilter) -> Result<()> {
+    if collection.used { collection.fields.check(filter) } else { Ok(()) }
 }
 
 /// Refuses codes that their sender says came from another model.
@@ -157,18 +177,4 @@ fn check_fingerprint(collection: &Collection, claimed: &str) -> Result<()> {
         collection.name,
         own.unwrap_or("none")
     )))
-}
-
-/// Runs work that reads about `items` items: at once if they are few, since changing threads
-/// would cost more than the work, and otherwise away from the async workers.
-async fn offload<T: Send + 'static>(
-    items: usize,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T> {
-    if items <= 32 {
-        return Ok(work());
-    }
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|_| Error::internal("the request's work failed"))
 }

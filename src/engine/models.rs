@@ -12,6 +12,14 @@ use crate::model::{BUILT_IN, Card, Model};
 use crate::picture::{Decoder, Limits};
 use crate::store::{Collection, ModelRef, Store};
 
+/// A model that this node or another has loaded.
+#[derive(Clone)]
+pub struct ModelInfo {
+    pub name: String,
+    pub bits: u32,
+    pub fingerprint: String,
+}
+
 #[derive(Default)]
 pub struct Models(Vec<Arc<Encoder>>);
 
@@ -97,8 +105,8 @@ impl Models {
         })
     }
 
-    pub(super) fn described(&self) -> Vec<LoadedModel> {
-        let describe = |Card { name, bits, fingerprint, .. }: &Card| LoadedModel {
+    pub(super) fn described(&self) -> Vec<ModelInfo> {
+        let describe = |Card { name, bits, fingerprint, .. }: &Card| ModelInfo {
             name: name.clone(),
             bits: bits.bits() as u32,
             fingerprint: fingerprint.clone(),
@@ -113,7 +121,7 @@ impl Models {
     }
 }
 
-pub(super) fn listed(models: &[LoadedModel]) -> String {
+pub(super) fn listed(models: &[ModelInfo]) -> String {
     let listed =
         models.iter().map(|model| format!("{:?} ({})", model.name, model.fingerprint)).join(", ");
     if listed.is_empty() { "no model".into() } else { listed }
@@ -121,4 +129,16 @@ pub(super) fn listed(models: &[LoadedModel]) -> String {
 
 fn built_in_name(fingerprint: &str) -> Option<&'static str> {
     BUILT_IN.iter().find(|model| model.card().fingerprint == fingerprint).map(|model| model.name)
+}
+
+impl From<LoadedModel> for ModelInfo {
+    fn from(LoadedModel { name, bits, fingerprint }: LoadedModel) -> Self {
+        Self { name, bits, fingerprint }
+    }
+}
+
+impl From<ModelInfo> for LoadedModel {
+    fn from(ModelInfo { name, bits, fingerprint }: ModelInfo) -> Self {
+        Self { name, bits, fingerprint }
+    }
 }

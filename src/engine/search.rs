@@ -1,22 +1,29 @@
 //! The search pipeline: check, encode, find the nearest, and give as many hits as a reply holds.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use itertools::Itertools;
+use tokio::sync::Mutex;
+use xxhash_rust::xxh3::xxh3_128;
 
-use super::limits::{ENTRY_BYTES, MAX_BATCH, MAX_K, REPLY_BYTES, check_count};
-use super::nearest::{Candidate, Judge, Nearest, Probe};
-use super::reading::{Detail, Fetch};
+use super::hits::{Hits, Ranking, deal};
+use super::limits::{MAX_BATCH, MAX_K, check_count};
 use super::token::Pager;
-use super::{Engine, check_fingerprint, offload, parse_filter};
-use crate::domain::{Attributes, Code, Error, Id, Result, excerpt};
+use super::{Engine, check_fields, check_fingerprint, parse_filter};
+use crate::blocking;
+use crate::domain::{Code, Error, Id, Result, SharedFilter, excerpt};
 use crate::encoder::Lane;
-use crate::store::CollectionId;
+use crate::index::Query;
+use crate::router::{Candidate, Detail, Fetch, Nearest, Quota, Scorer, ShardQuery};
+use crate::store::{Collection, CollectionId};
 
 const DEFAULT_K: usize = 10;
 
-/// The pictures of one batch that are encoded at a time.
-const ENCODING: usize = 64;
+/// The queries of one batch that wait for an encoder, or for another node, at a time.
+const CONCURRENT_CHECKS: usize = 64;
 
 /// What a search looks for.
 pub enum Subject {
@@ -41,36 +48,28 @@ pub struct SearchRequest {
     pub allow_partial: bool,
 }
 
-#[derive(Debug)]
-pub struct Hit {
-    pub id: Id,
-    pub distance: u32,
-    pub attributes: Attributes,
-    pub score: Option<f32>,
-}
-
-#[derive(Debug, Default)]
-pub struct Hits {
-    pub hits: Vec<Hit>,
-    pub next_page_token: String,
-    /// Whether the query picture is of one colour.
-    pub flat: bool,
-    pub missing_shards: Vec<u32>,
-}
-
 /// A checked request, and then what its scan found.
 struct Pending {
     collection: CollectionId,
     min_sequence: u64,
     allow_partial: bool,
-    probe: Probe,
+    scan: ShardQuery,
     k: usize,
     /// The item that a search by id started from.
     own_id: Option<Id>,
     flat: bool,
     pager: Pager,
     candidates: Vec<Candidate>,
-    missing: Vec<(u32, Error)>,
+    missing_shards: Vec<u32>,
+    /// Why the scan gave no answer.
+    failure: Option<Error>,
+}
+
+/// The filters of a batch by the hash of their text, since its queries often share one.
+#[derive(Default)]
+struct Filters {
+    parsed: HashMap<u128, Option<SharedFilter>>,
+    checked: HashMap<(u128, CollectionId), Result<()>>,
 }
 
 impl Engine {
@@ -83,39 +82,82 @@ impl Engine {
         let has_picture =
             requests.iter().any(|request| matches!(request.subject, Some(Subject::Image(_))));
         let _turn = has_picture.then(|| self.picture_turn()).transpose()?;
-        let checked = stream::iter(requests).map(|request| self.check(request));
-        let mut batch: Vec<_> = checked.buffered(ENCODING).collect().await;
+        let filters = (requests.len() > 1).then(Mutex::default);
+        let checked = stream::iter(requests).map(|request| self.check(request, filters.as_ref()));
+        let window =
+            if has_picture || self.router.node().is_some() { CONCURRENT_CHECKS } else { 1 };
+        let mut batch: Vec<_> = checked.buffered(window).collect().await;
 
         // No reply holds more hits than this, so no scan need find more.
-        let most = REPLY_BYTES / ENTRY_BYTES;
-        if batch.iter().flatten().map(|pending| pending.k).sum::<usize>() > most {
-            let share = most / batch.len();
+        let reply = self.router.reply();
+        if batch.iter().flatten().map(|pending| pending.k).sum::<usize>() > reply.most_entries() {
+            let share = reply.most_entries() / batch.len();
             batch.iter_mut().flatten().for_each(|pending| pending.shorten(share));
         }
 
+        // Twice a reply leaves the hits enough to choose from, and bounds what the rounds keep.
+        let mut kept = Quota { bytes: 2 * reply.bytes, ..reply };
         let by_collection = batch.iter_mut().flatten().into_group_map_by(|p| p.collection);
-        for (collection, group) in by_collection {
-            let probes = group.iter().map(|pending| pending.probe.clone()).collect();
+        for (collection, mut group) in by_collection {
             let min_sequence = group.iter().map(|pending| pending.min_sequence).fold(0, u64::max);
-            let Nearest { lists, missing } = self.nearest(collection, min_sequence, probes).await?;
-            for (pending, candidates) in group.into_iter().zip(lists) {
-                (pending.candidates, pending.missing) = (candidates, missing.clone());
+            while !group.is_empty() {
+                let count = self.router.round(group.iter().map(|pending| &pending.scan));
+                let round: Vec<_> = group.drain(..count).collect();
+                let queries = round.iter().map(|pending| pending.scan.clone()).collect();
+                let Nearest { lists, missing } =
+                    self.router.nearest(collection, min_sequence, queries, kept.bytes).await?;
+                for (pending, candidates) in round.into_iter().zip(lists) {
+                    pending.keep(candidates, &missing, &mut kept);
+                }
             }
         }
 
         let candidates: usize =
             batch.iter().flatten().map(|pending| pending.candidates.len()).sum();
-        offload(candidates / 64, move || reply(batch)).await
+        let rankings = batch.into_iter().map(|pending| pending?.into_ranking()).collect();
+        blocking::run_if_many(candidates / 64, move || Ok(deal(rankings, reply))).await
     }
 
-    async fn check(&self, request: SearchRequest) -> Result<Pending> {
+    /// Also checks the filter's cost, which the scan would refuse for the whole batch.
+    async fn batch_filter(
+        &self,
+        filters: &Mutex<Filters>,
+        collection: &Collection,
+        text: &str,
+    ) -> Result<Option<SharedFilter>> {
+        let (key, mut filters) = (xxh3_128(text.as_bytes()), filters.lock().await);
+        let Filters { parsed, checked } = &mut *filters;
+        let filter = match parsed.entry(key) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(SharedFilter::parse(text)?),
+        };
+        let Some(filter) = filter else { return Ok(None) };
+        if let Entry::Vacant(new) = checked.entry((key, collection.id)) {
+            new.insert(match check_fields(collection, filter) {
+                Ok(()) => self.router.check_cost(collection.id, filter).await,
+                refused => refused,
+            });
+            // A batch may have a thousand long filters.
+            tokio::task::yield_now().await;
+        }
+        checked[&(key, collection.id)].clone().map(|()| Some(filter.clone()))
+    }
+
+    async fn check(
+        &self,
+        request: SearchRequest,
+        filters: Option<&Mutex<Filters>>,
+    ) -> Result<Pending> {
         let collection = self.resolve(&request.collection, request.min_sequence).await?;
         check_fingerprint(&collection, &request.fingerprint)?;
         let (k, wanted) = sizes(&request)?;
-        parse_filter(&collection, &request.filter)?;
-        let SearchRequest { max_distance, filter, min_sequence, allow_partial, .. } = request;
+        let filter = match filters.filter(|_| !request.filter.is_empty()) {
+            Some(filters) => self.batch_filter(filters, &collection, &request.filter).await?,
+            None => parse_filter(&collection, &request.filter)?,
+        };
+        let SearchRequest { max_distance, min_sequence, allow_partial, .. } = request;
 
-        let (mut own_id, mut judge, mut flat) = (None, Judge::Nothing, false);
+        let (mut own_id, mut scorer, mut flat) = (None, Scorer::None, false);
         let code = match request.subject {
             None => return Err(Error::invalid("give an image, a code or an id to search for")),
             Some(Subject::Code(packed)) => Code::new(packed, collection.width)?,
@@ -130,35 +172,40 @@ impl Engine {
                         excerpt(id.as_str())
                     )
                 };
-                self.fetch(fetch, min_sequence)
+                self.router
+                    .fetch(fetch, min_sequence)
                     .await?
                     .remove(0)
                     .ok_or_else(|| Error::not_found(missing()))?
                     .code
             }
             Some(Subject::Image(image)) => {
-                let encoded = self.coder(&collection)?.encode(image, Lane::Query, false).await?;
+                let encoded = self.encoder(&collection)?.encode(image, Lane::Query, false).await?;
                 if request.rerank {
-                    judge = Judge::Outputs(encoded.outputs);
+                    scorer = Scorer::Outputs(encoded.outputs);
                 }
                 flat = encoded.flat;
                 encoded.code
             }
         };
 
-        let pager = Pager::new(&(collection.id, &code, &own_id, &filter, max_distance));
+        let pager = Pager::new(&(collection.id, &code, &own_id, &request.filter, max_distance));
         let after = pager.place(&request.page_token)?;
         Ok(Pending {
             collection: collection.id,
             min_sequence,
             allow_partial,
-            probe: Probe { code, k: wanted, max_distance, filter, after, judge },
+            scan: ShardQuery {
+                query: Query { code, k: wanted, max_distance, filter, after },
+                scorer,
+            },
             k,
             own_id,
             flat,
             pager,
             candidates: Vec::new(),
-            missing: Vec::new(),
+            missing_shards: Vec::new(),
+            failure: None,
         })
     }
 }
@@ -194,92 +241,43 @@ fn sizes(request: &SearchRequest) -> Result<(usize, usize)> {
 
 impl Pending {
     fn is_reranked(&self) -> bool {
-        self.probe.judge != Judge::Nothing
+        self.scan.scorer != Scorer::None
     }
 
     fn shorten(&mut self, k: usize) {
         if self.k > k && !self.is_reranked() {
-            self.probe.k -= self.k - k;
+            self.scan.query.k -= self.k - k;
             self.k = k;
         }
     }
 
-    /// Puts the candidates in their final order.
-    fn into_page(mut self) -> Result<Filling> {
-        if let Some((_, error)) = self.missing.first().filter(|_| !self.allow_partial) {
-            return Err(error.clone());
+    /// Puts the candidates in their final order, and keeps those that may reach the reply.
+    fn keep(&mut self, mut found: Vec<Candidate>, missing: &[(u32, Error)], kept: &mut Quota) {
+        if let Some((_, error)) = missing.first().filter(|_| !self.allow_partial) {
+            self.failure = Some(error.clone());
+            return;
         }
-        let mut ranked = std::mem::take(&mut self.candidates);
-        ranked.retain(|found| Some(&found.id) != self.own_id.as_ref());
+        found.retain(|found| Some(&found.id) != self.own_id.as_ref());
         if self.is_reranked() {
-            ranked.sort_by(Candidate::by_score);
-            ranked.truncate(self.k);
+            found.sort_by(Candidate::by_score);
+            found.truncate(self.k);
         }
-        Ok(Filling { pending: self, rest: ranked.into_iter().peekable(), hits: Vec::new() })
-    }
-}
-
-/// One search's page while the reply is filled.
-struct Filling {
-    pending: Pending,
-    rest: std::iter::Peekable<std::vec::IntoIter<Candidate>>,
-    hits: Vec<Hit>,
-}
-
-impl Filling {
-    /// Where the next page starts.
-    fn place(&self) -> Option<(u32, &str)> {
-        let last = self.hits.last().map(|hit| (hit.distance, hit.id.as_str()));
-        last.or(self.pending.probe.after.as_ref().map(|(distance, id)| (*distance, id.as_str())))
+        // The first that cannot be a hit stays, to tell that there are more.
+        let hits = found.iter().take(self.k).take_while(|found| found.attributes.is_some()).count();
+        found.truncate(hits + 1);
+        found.iter_mut().skip(hits).for_each(|more| more.attributes = None);
+        found.shrink_to_fit();
+        kept.set_aside(found[..hits].iter().map(|hit| kept.per_entry + hit.size()).sum());
+        self.candidates = found;
+        self.missing_shards = missing.iter().map(|&(shard, _)| shard).collect();
     }
 
-    fn token_size(&self) -> usize {
-        Pager::size(self.place().map_or("", |(_, id)| id))
+    fn into_ranking(self) -> Result<Ranking> {
+        let pager = (!self.is_reranked()).then_some(self.pager);
+        let Self { candidates, k, flat, missing_shards, failure, scan, .. } = self;
+        let answer = Hits { flat, missing_shards, ..Hits::default() };
+        let ranking =
+            Ranking { candidates: candidates.into(), k, pager, after: scan.query.after, answer };
+        failure.map_or(Ok(ranking), Err)
     }
-
-    /// Adds the next hit, if one is wanted and fits, and says whether it did.
-    fn grow(&mut self, room: &mut usize) -> bool {
-        let token = self.token_size();
-        let next = self.rest.peek().filter(|_| self.hits.len() < self.pending.k);
-        let Some(Candidate { id, attributes: Some(attributes), .. }) = next else { return false };
-        let size = ENTRY_BYTES + id.as_str().len() + attributes.size() + Pager::size(id.as_str());
-        let Some(left) = (*room + token).checked_sub(size) else { return false };
-        *room = left;
-        let hit = |Candidate { id, distance, score, attributes }| {
-            Some(Hit { id, distance, attributes: attributes?, score })
-        };
-        self.hits.extend(self.rest.next().and_then(hit));
-        true
-    }
-
-    fn finish(mut self) -> Result<Hits> {
-        let next_page_token = match (self.rest.peek().is_some(), self.pending.is_reranked()) {
-            (false, _) => String::new(),
-            (true, false) => self.pending.pager.token(self.place()),
-            (true, true) => {
-                return Err(Error::invalid(format!(
-                    "only {} of these hits fit in a reply of 4 MiB, and a reranked search has one \
-                     page; lower k",
-                    self.hits.len()
-                )));
-            }
-        };
-        let missing_shards = self.pending.missing.iter().map(|&(shard, _)| shard).collect();
-        Ok(Hits { hits: self.hits, next_page_token, flat: self.pending.flat, missing_shards })
-    }
-}
-
-/// Deals hits to the searches in turn, so that if the reply fills up they all end early together.
-fn reply(batch: Vec<Result<Pending>>) -> Vec<Result<Hits>> {
-    let mut pages: Vec<_> = batch.into_iter().map(|pending| pending?.into_page()).collect();
-    let fixed = pages.iter().map(|page| match page {
-        Ok(page) => 8 * ENTRY_BYTES + page.token_size() + 2 * page.pending.missing.len(),
-        Err(error) => ENTRY_BYTES + error.message().len(),
-    });
-    let mut room = REPLY_BYTES.saturating_sub(fixed.sum());
-    let mut growing: Vec<_> = pages.iter_mut().flatten().collect();
-    while !growing.is_empty() {
-        growing.retain_mut(|page| page.grow(&mut room));
-    }
-    pages.into_iter().map(|page| page?.finish()).collect()
 }

@@ -4,6 +4,7 @@ use futures::TryStreamExt;
 use tonic::{Request, Response};
 
 use super::{Replies, Reply, Services, respond, stream};
+use crate::wire::WriteRequest;
 use crate::wire::v1::collections_server::Collections;
 use crate::wire::v1::*;
 
@@ -15,10 +16,11 @@ impl Collections for Services {
         &self,
         request: Request<CreateCollectionRequest>,
     ) -> Reply<Collection> {
+        let id = request.get_ref().request_id()?;
         let CreateCollectionRequest { name, codes, thumbnails, .. } = request.into_inner();
         respond(
             "CreateCollection",
-            self.engine()?.create_collection(&name, codes.map(Into::into), thumbnails).await,
+            self.engine()?.create_collection(&name, codes.map(Into::into), thumbnails, id).await,
         )
     }
 
@@ -41,21 +43,24 @@ impl Collections for Services {
         &self,
         request: Request<UpdateCollectionRequest>,
     ) -> Reply<Collection> {
+        let id = request.get_ref().request_id()?;
         let UpdateCollectionRequest { name, thumbnails, .. } = request.into_inner();
-        respond("UpdateCollection", self.engine()?.update_collection(&name, thumbnails).await)
+        respond("UpdateCollection", self.engine()?.update_collection(&name, thumbnails, id).await)
     }
 
     async fn delete_collection(
         &self,
         request: Request<DeleteCollectionRequest>,
     ) -> Reply<DeleteCollectionResponse> {
-        let sequence = self.engine()?.delete_collection(&request.get_ref().name).await;
+        let id = request.get_ref().request_id()?;
+        let sequence = self.engine()?.delete_collection(&request.get_ref().name, id).await;
         respond("DeleteCollection", sequence.map(|sequence| DeleteCollectionResponse { sequence }))
     }
 
     async fn set_alias(&self, request: Request<SetAliasRequest>) -> Reply<SetAliasResponse> {
+        let id = request.get_ref().request_id()?;
         let SetAliasRequest { alias, collection, replace_collection, .. } = request.into_inner();
-        let sequence = self.engine()?.set_alias(&alias, &collection, replace_collection).await;
+        let sequence = self.engine()?.set_alias(&alias, &collection, replace_collection, id).await;
         respond("SetAlias", sequence.map(|sequence| SetAliasResponse { sequence }))
     }
 
@@ -63,7 +68,8 @@ impl Collections for Services {
         &self,
         request: Request<DeleteAliasRequest>,
     ) -> Reply<DeleteAliasResponse> {
-        let sequence = self.engine()?.delete_alias(&request.get_ref().alias).await;
+        let id = request.get_ref().request_id()?;
+        let sequence = self.engine()?.delete_alias(&request.get_ref().alias, id).await;
         respond("DeleteAlias", sequence.map(|sequence| DeleteAliasResponse { sequence }))
     }
 

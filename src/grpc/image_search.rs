@@ -7,6 +7,7 @@ use tonic::{Request, Streaming};
 use super::{Holds, Replies, Reply, Services, respond, stream};
 use crate::domain::Error;
 use crate::engine;
+use crate::wire::WriteRequest;
 use crate::wire::v1::image_search_server::ImageSearch;
 use crate::wire::v1::*;
 
@@ -34,8 +35,9 @@ impl ImageSearch for Services {
                 () = &mut draining => return Err(Error::unavailable(STOPPING)),
                 message = messages.message() => message?,
             };
-            let request = message
-                .map(|message| engine::InsertRequest { room: holds.pop(), ..message.into() });
+            let request = message.map(engine::InsertRequest::try_from).transpose()?;
+            let request =
+                request.map(|request| engine::InsertRequest { room: holds.pop(), ..request });
             Ok(request.map(|request| (request, (messages, holds, draining))))
         });
         stream("Insert", Ok(self.engine()?.insert(requests)))
@@ -65,9 +67,10 @@ impl ImageSearch for Services {
         &self,
         request: Request<SetAttributesRequest>,
     ) -> Reply<SetAttributesResponse> {
+        let id = request.get_ref().request_id()?;
         let SetAttributesRequest { collection, items, .. } = request.into_inner();
         let items = items.into_iter().map(Into::into).collect();
-        respond("SetAttributes", self.engine()?.set_attributes(&collection, items).await)
+        respond("SetAttributes", self.engine()?.set_attributes(&collection, items, id).await)
     }
 
     async fn find_duplicates(
@@ -78,15 +81,8 @@ impl ImageSearch for Services {
     }
 
     async fn delete(&self, request: Request<DeleteRequest>) -> Reply<DeleteResponse> {
+        let id = request.get_ref().request_id()?;
         let DeleteRequest { collection, ids, filter, .. } = request.into_inner();
-        let outcome = self.engine()?.delete(&collection, ids, filter).await;
-        respond(
-            "Delete",
-            outcome.map(|done| DeleteResponse {
-                deleted: done.deleted,
-                sequence: done.sequence,
-                missing_shards: Vec::new(),
-            }),
-        )
+        respond("Delete", self.engine()?.delete(&collection, ids, filter, id).await)
     }
 }

@@ -1,5 +1,6 @@
 //! Exact search, listing and duplicate finding over a snapshot of a collection.
 
+mod cost;
 mod join;
 mod list;
 mod plan;
@@ -9,11 +10,12 @@ mod shortlist;
 #[cfg(test)]
 mod tests;
 
+pub use cost::{check_cost, may_be_costly};
 pub use join::{Group, Join, Kinship, Radii};
 pub use list::list;
 pub use pool::Pool;
 
-use crate::domain::{Code, Filter, Id};
+use crate::domain::{Code, Id, SharedFilter};
 
 /// A search, with its code already of the collection's width.
 #[derive(Clone, Debug)]
@@ -23,7 +25,7 @@ pub struct Query {
     pub k: usize,
     /// Inclusive.
     pub max_distance: Option<u32>,
-    pub filter: Option<Filter>,
+    pub filter: Option<SharedFilter>,
     /// Only what orders after this distance and id is wanted.
     pub after: Option<(u32, Id)>,
 }

@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::{Query, list, scan};
-use crate::domain::{Attributes, Code, Filter, Id, Item, Name, Value, Width};
+use crate::domain::{Attributes, Code, Filter, Id, Item, Name, SharedFilter, Value, Width};
 use crate::hamming::InstructionSet;
 use crate::store::tests::Stepped;
 use crate::store::{Collection, Op};
@@ -27,7 +27,7 @@ fn has(values: &BTreeMap<String, Value>, test: fn(&str) -> bool) -> bool {
 }
 
 /// Narrow and broad filters, each with what it means.
-const FILTERS: [(&str, Test); 15] = [
+const FILTERS: [(&str, Test); 20] = [
     ("", |_| true),
     ("n = 7", |v| n(v) == 7.0),
     ("n < -480", |v| n(v) < -480.0),
@@ -36,6 +36,15 @@ const FILTERS: [(&str, Test); 15] = [
     ("n != 0 AND n > 1000", |_| false),
     ("n = (1 OR 2 OR 499) OR n < -498", |v| [1.0, 2.0, 499.0, -499.0, -500.0].contains(&n(v))),
     ("n = (1 OR 3 OR 4 OR 9) AND n > 1 AND n <= 4", |v| [3.0, 4.0].contains(&n(v))),
+    ("n != 1 AND -t:a AND n != 2", |v| n(v) != 1.0 && n(v) != 2.0 && !has(v, |t| t == "a")),
+    ("(n = 3 AND t:a) OR (n = 4 AND -t:b) OR (n = 900 AND t:*)", |v| {
+        n(v) == 3.0 && has(v, |t| t == "a") || n(v) == 4.0 && !has(v, |t| t == "b")
+    }),
+    ("-(n < 0 AND t:a) AND -(t:b OR -n:*)", |v| {
+        !(n(v) < 0.0 && has(v, |t| t == "a") || has(v, |t| t == "b")) && v.contains_key("n")
+    }),
+    ("NOT (n = 900 OR t = zz) AND --n < -490", |v| n(v) < -490.0),
+    ("n = 900 OR (t = zz AND n:*)", |_| false),
     ("NOT n:*", |v| !v.contains_key("n")),
     ("t:b", |v| has(v, |t| t == "b")),
     ("t >= b AND t < bb", |v| has(v, |t| t >= "b") && has(v, |t| t < "bb")),
@@ -132,7 +141,7 @@ impl World {
             max_distance: *[None, None, Some(0), Some(bits / 8), Some(bits / 2)]
                 .choose(&mut self.rng)
                 .unwrap(),
-            filter: Filter::parse(filter).unwrap(),
+            filter: SharedFilter::parse(filter).unwrap(),
             after: all.get(self.rng.random_range(0..200)).filter(|_| self.rng.random()).cloned(),
         };
         all.retain(|hit| {
@@ -194,8 +203,9 @@ impl World {
 
 fn search(collection: &Collection, queries: &[Query], threads: usize) -> Vec<Vec<(u32, Id)>> {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-    let found =
-        pool.install(|| scan::search(collection, &Vec::from_iter(queries), InstructionSet::best()));
+    let found = pool.install(|| {
+        scan::search(collection, &Vec::from_iter(queries), InstructionSet::best(), &|| true)
+    });
     found
         .into_iter()
         .map(|matches| matches.into_iter().map(|m| (m.distance, m.id)).collect())
@@ -222,7 +232,7 @@ fn massively_tied_codes_are_found_in_id_order() {
 }
 
 #[test]
-fn a_segment_of_several_shards_is_searched_exactly() {
+fn a_segment_of_several_chunks_is_searched_exactly() {
     let mut world = World::new(4, Shape { bits: 256, centres: 1, flipped: 0.5, ids: 10_000_000 });
     world.write(140_000, 0);
     world.check();
@@ -275,7 +285,7 @@ fn when_only_the_farthest_items_match_they_all_come_back() {
             code: code(0),
             k: 10,
             max_distance: None,
-            filter: Filter::parse(filter).unwrap(),
+            filter: SharedFilter::parse(filter).unwrap(),
             after: None,
         };
         let expected: Vec<_> = (0..10).map(|n| (64, item(n).id)).collect();

@@ -29,7 +29,7 @@ pub(super) async fn update(engine: Arc<Engine>, mut given: Parameters, _: Bytes)
     let (name, thumbnails): (String, _) =
         (given.take("collection")?, given.optional("thumbnails")?);
     given.finish()?;
-    Ok(Reply::json(describe(engine.update_collection(&name, thumbnails).await?.into())))
+    Ok(Reply::json(describe(engine.update_collection(&name, thumbnails, None).await?.into())))
 }
 
 fn describe(collection: v1::Collection) -> Value {

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Parameters, Reply};
+use crate::blocking;
 use crate::domain::{Error, Id, Result, excerpt};
 use crate::engine::{Engine, GetRequest};
 use crate::wire::v1::item::Content;
@@ -112,7 +113,7 @@ pub(super) async fn add(engine: Arc<Engine>, mut given: Parameters, image: Bytes
     };
     let request =
         v1::InsertRequest { collection, items: vec![item], skip_copies, ..Default::default() };
-    let answers: Vec<_> = engine.insert(stream::iter([Ok(request.into())])).try_collect().await?;
+    let answers: Vec<_> = engine.insert(stream::iter([request.try_into()])).try_collect().await?;
     let mut answer = answers.into_iter().next().expect("each request has an answer");
     if let Some(failure) = answer.errors.pop() {
         return Err(failure.error);
@@ -129,6 +130,5 @@ pub(super) async fn add(engine: Arc<Engine>, mut given: Parameters, image: Bytes
 
 /// Twelve digits, which need only tell apart the files that share a name.
 async fn digest(file: Bytes) -> Result<String> {
-    let hash = tokio::task::spawn_blocking(move || xxh3_64(&file)).await;
-    Ok(format!("{:012x}", hash.map_err(|_| Error::internal("hashing the file failed"))? >> 16))
+    Ok(format!("{:012x}", blocking::run(move || Ok(xxh3_64(&file))).await? >> 16))
 }

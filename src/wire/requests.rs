@@ -1,22 +1,20 @@
 //! Request messages as the engine takes them.
 
-use super::{attributes, v1};
-use crate::domain::{Attributes, Result};
+use super::{WriteRequest, attributes, v1};
+use crate::domain::{Attributes, Error, Result};
 use crate::engine::{
     Codes, Content, DuplicatesRequest, GetRequest, InsertRequest, ListRequest, NewItem,
     SearchRequest, Subject,
 };
 
-impl From<v1::InsertRequest> for InsertRequest {
-    fn from(request: v1::InsertRequest) -> Self {
-        let v1::InsertRequest { collection, items, fingerprint, skip_copies, .. } = request;
-        Self {
-            collection,
-            fingerprint,
-            items: items.into_iter().map(NewItem::from).collect(),
-            skip_copies,
-            room: None,
-        }
+impl TryFrom<v1::InsertRequest> for InsertRequest {
+    type Error = Error;
+
+    fn try_from(message: v1::InsertRequest) -> Result<Self> {
+        let request = message.request_id()?;
+        let v1::InsertRequest { collection, items, fingerprint, skip_copies, .. } = message;
+        let items = items.into_iter().map(NewItem::from).collect();
+        Ok(Self { collection, fingerprint, items, skip_copies, request, room: None })
     }
 }
 

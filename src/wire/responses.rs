@@ -2,15 +2,16 @@
 
 use tonic::Status;
 
+use super::reply_size::item_errors;
 use super::{attributes, v1};
-use crate::cluster::messages::LoadedModel;
 use crate::domain::{BlobKind, Error, Item, Result};
 use crate::encoder::Encoded;
 use crate::engine::{
-    Description, DuplicateGroup, Duplicates, Failure, Hit, Hits, Inserted, Page, SkippedCopy,
+    Description, DuplicateGroup, Duplicates, Hit, Hits, Inserted, ModelInfo, Page, SkippedCopy,
     Updated,
 };
 use crate::index::Kinship;
+use crate::router::Written;
 
 fn all<T, U: From<T>>(values: Vec<T>) -> Vec<U> {
     values.into_iter().map(U::from).collect()
@@ -33,7 +34,13 @@ impl From<(Vec<Result<Encoded>>, String)> for v1::EncodeResponse {
 impl From<Inserted> for v1::InsertResponse {
     fn from(Inserted { stored, errors, flat, copies, sequence }: Inserted) -> Self {
         let flat = flat.into_iter().map(|index| index as u32).collect();
-        Self { stored: stored as u32, errors: all(errors), sequence, flat, copies: all(copies) }
+        Self {
+            stored: stored as u32,
+            errors: item_errors(errors),
+            sequence,
+            flat,
+            copies: all(copies),
+        }
     }
 }
 
@@ -62,14 +69,14 @@ impl From<DuplicateGroup> for v1::DuplicateGroup {
 }
 
 impl From<Updated> for v1::SetAttributesResponse {
-    fn from(Updated { updated, errors, sequence }: Updated) -> Self {
-        Self { sequence, updated: updated as u32, errors: all(errors), missing_shards: Vec::new() }
+    fn from(Updated { updated, errors, sequence, missing_shards }: Updated) -> Self {
+        Self { sequence, updated: updated as u32, errors: item_errors(errors), missing_shards }
     }
 }
 
-impl From<Failure> for v1::ItemError {
-    fn from(Failure { index, id, error }: Failure) -> Self {
-        Self { index: index as u32, id, error: Some(error.into()) }
+impl From<Written> for v1::DeleteResponse {
+    fn from(Written { outcome, missing_shards }: Written) -> Self {
+        Self { deleted: outcome.deleted, sequence: outcome.sequence, missing_shards }
     }
 }
 
@@ -116,18 +123,18 @@ impl From<Page<Item>> for v1::ListResponse {
 }
 
 impl From<Description> for v1::Collection {
-    fn from(Description { collection, aliases, count }: Description) -> Self {
-        let model = collection.model.clone().map(|model| (model.name, model.fingerprint));
+    fn from(collection: Description) -> Self {
+        let model = collection.model.map(|model| (model.name, model.fingerprint));
         let (model, fingerprint) = model.unwrap_or_default();
         Self {
             name: collection.name.as_str().to_owned(),
             bits: collection.width.bits() as u32,
-            count,
+            count: collection.count,
             model,
             fingerprint,
-            aliases: aliases.iter().map(|alias| alias.as_str().to_owned()).collect(),
+            aliases: collection.aliases.iter().map(|alias| alias.as_str().to_owned()).collect(),
             thumbnails: collection.thumbnails,
-            missing_shards: Vec::new(),
+            missing_shards: collection.missing_shards,
             attribute_names: collection.fields.names().map(str::to_owned).collect(),
         }
     }
@@ -139,8 +146,8 @@ impl From<Page<Description>> for v1::ListCollectionsResponse {
     }
 }
 
-impl From<LoadedModel> for v1::Model {
-    fn from(LoadedModel { name, bits, fingerprint }: LoadedModel) -> Self {
+impl From<ModelInfo> for v1::Model {
+    fn from(ModelInfo { name, bits, fingerprint }: ModelInfo) -> Self {
         Self { name, bits, fingerprint }
     }
 }

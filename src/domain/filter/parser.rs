@@ -9,12 +9,11 @@
 //! ```
 
 use super::lexer::{Token, tokens};
-use super::{Condition, Filter, Literal, Test, error_at};
+use super::{Condition, Filter, Literal, MAX_VALUES, Test, error_at};
 use crate::domain::item::check_number;
 use crate::domain::{Error, Result};
 
 const MAX_DEPTH: usize = 32;
-const MAX_VALUES: usize = 10_000;
 
 pub(super) fn parse(text: &str) -> Result<Filter> {
     let mut parser = Parser { tokens: tokens(text)?, next: 0, values: 0 };
@@ -51,7 +50,10 @@ impl Parser {
             return Err(error_at(self.position(), format!("nested more than {MAX_DEPTH} deep")));
         }
         if self.keyword("NOT") || self.accept(&Token::Mark('-')) {
-            Ok(Filter::Not(Box::new(self.term(depth + 1)?)))
+            Ok(match self.term(depth + 1)? {
+                Filter::Not(inner) => *inner,
+                inner => Filter::Not(Box::new(inner)),
+            })
         } else if self.accept(&Token::Mark('(')) {
             let inner = self.all(depth + 1)?;
             self.expect(&Token::Mark(')'), "AND, OR or ')'")?;

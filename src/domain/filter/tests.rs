@@ -59,6 +59,8 @@ fn absurd_nesting_and_length_are_refused() {
     assert!(refusal(&"(".repeat(100_000)).contains("position 34: nested more than 32 deep"));
     assert!(refusal(&"NOT ".repeat(50_000)).contains("nested more than 32 deep"));
     assert!(refusal(&["a=1"; 10_001].join(" OR ")).contains("at most 10000 values"));
+    assert!(SharedFilter::parse(&["-a:*"; 10_000].join(" OR ")).is_ok());
+    assert!(SharedFilter::parse(&["-a:*"; 10_001].join(" OR ")).is_err());
     assert!(refusal(&" ".repeat(Filter::MAX_BYTES + 1)).contains("the limit is"));
 }
 

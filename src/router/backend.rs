@@ -8,18 +8,18 @@ use futures::future::Either;
 
 use crate::cluster::Node;
 use crate::domain::{Error, Result, Shard};
-use crate::store::{Op, Outcome, Snapshot, Store};
+use crate::store::{Outcome, Snapshot, Store, Write};
 
-pub enum Backing {
-    Alone(Arc<Store>),
-    Node(Arc<Node>),
+pub enum Backend {
+    Standalone(Arc<Store>),
+    Cluster(Arc<Node>),
 }
 
-impl Backing {
+impl Backend {
     /// Refuses a cluster's cache or checkpoint, which would answer short and drop writes.
-    pub fn alone(store: Store) -> Result<Self> {
+    pub fn standalone(store: Store) -> Result<Self> {
         match store.snapshot().shard {
-            Shard::WHOLE => Ok(Self::Alone(Arc::new(store))),
+            Shard::WHOLE => Ok(Self::Standalone(Arc::new(store))),
             shard => Err(Error::precondition(format!(
                 "this store is only shard {shard} of a cluster; `lookalike backup --store URL` gives the whole"
             ))),
@@ -29,13 +29,18 @@ impl Backing {
     /// In a cluster it has every collection and alias, but only this node's items.
     pub fn store(&self) -> Arc<Store> {
         match self {
-            Self::Alone(store) => store.clone(),
-            Self::Node(node) => node.store(),
+            Self::Standalone(store) => store.clone(),
+            Self::Cluster(node) => node.store(),
         }
     }
 
     pub fn node(&self) -> Option<&Arc<Node>> {
-        if let Self::Node(node) = self { Some(node) } else { None }
+        if let Self::Cluster(node) = self { Some(node) } else { None }
+    }
+
+    /// The node, for a call that only a cluster has.
+    pub fn cluster(&self) -> Result<&Arc<Node>> {
+        self.node().ok_or_else(|| Error::precondition("this server is not part of a cluster"))
     }
 
     pub(super) fn shards(&self) -> Range<u32> {
@@ -43,7 +48,7 @@ impl Backing {
     }
 
     /// A snapshot that has every write up to `min_sequence`.
-    pub(super) async fn read(&self, min_sequence: u64) -> Result<Arc<Snapshot>> {
+    pub async fn read(&self, min_sequence: u64) -> Result<Arc<Snapshot>> {
         if let Some(node) = self.node() {
             node.reach(min_sequence).await?;
         }
@@ -59,18 +64,17 @@ impl Backing {
     }
 
     /// See [`Store::submit`].
-    pub(super) async fn submit(&self, op: Op) -> impl Future<Output = Result<Outcome>> + use<> {
-        let op = op.into();
+    pub async fn submit(&self, write: Write) -> impl Future<Output = Result<Outcome>> + use<> {
         match self {
-            Self::Alone(store) => store.submit(op).map(Either::Left).await,
-            Self::Node(node) => node.submit(op).map(Either::Right).await,
+            Self::Standalone(store) => store.submit(write).map(Either::Left).await,
+            Self::Cluster(node) => node.submit(write).map(Either::Right).await,
         }
     }
 
-    pub(super) fn close(&self) {
+    pub fn close(&self) {
         match self {
-            Self::Alone(store) => store.close(),
-            Self::Node(node) => node.close(),
+            Self::Standalone(store) => store.close(),
+            Self::Cluster(node) => node.close(),
         }
     }
 }
