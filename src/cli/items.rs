@@ -9,10 +9,10 @@ use serde_json::json;
 use super::output::{Output, counted, note_missing, printable};
 use super::target::{Missing, Place};
 use crate::domain::{Error, Result, excerpt};
-use crate::engine::limits::{ALWAYS_FIT, MAX_ITEMS};
+use crate::engine::limits::MAX_ITEMS;
 use crate::exchange::Record;
-use crate::wire::from_json;
 use crate::wire::v1::*;
+use crate::wire::{ALWAYS_FIT, from_json};
 
 /// Show items by id
 #[derive(Args)]

@@ -2,6 +2,7 @@
 //! way the command is a gRPC client, so it is written once.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use clap::Args;
 
@@ -26,6 +27,10 @@ pub struct Target {
     /// Use a running server, such as http://127.0.0.1:50051, in place of a data folder
     #[arg(long, env = "LOOKALIKE_SERVER", value_name = "URL")]
     server: Option<String>,
+
+    /// Keep trying a server that is down or busy for this long, so that a command outlives a restart
+    #[arg(long, env = "LOOKALIKE_RETRY_FOR", default_value_t = 60, value_name = "SECONDS")]
+    retry_for: u32,
 
     #[command(flatten)]
     identity: Identity,
@@ -108,7 +113,8 @@ impl Target {
         model: impl FnOnce(&Store, &Bar) -> Result<Option<Model>>,
     ) -> Result<Client> {
         if let Some(url) = self.server()? {
-            return Client::connect_with(url, self.identity.credentials()?).await;
+            let client = Client::connect_with(url, self.identity.credentials()?).await?;
+            return Ok(client.retrying(Duration::from_secs(self.retry_for.into())));
         }
         let folder = match missing {
             Missing::Create => self.data.folder()?,

@@ -16,12 +16,11 @@ use super::collection::prepare_for_pictures;
 use super::output::{Output, counted, note_missing, printable};
 use super::progress::Bar;
 use super::target::{Encoding, Missing, Place};
-use super::walking::Walking;
-pub use super::walking::{conclude, read};
+use super::walking::{Walking, conclude, read};
 use crate::client::Client;
 use crate::domain::{Error, Id, Progress, Result, Unit};
-use crate::engine::limits::ALWAYS_FIT;
 use crate::files::{Found, Reason, Skipped, Walk, path_to_id};
+use crate::wire::ALWAYS_FIT;
 use crate::wire::v1::{GetRequest, InsertRequest, Item, item};
 
 /// The attributes by which a file is known to be unchanged.
@@ -123,10 +122,6 @@ impl Add {
         pruned.conclude()?;
         conclude(summary.added + summary.unchanged + summary.copies, summary.named_failed)
     }
-}
-
-pub fn walk(paths: &[PathBuf]) -> Result<Walk> {
-    Walking::default().walk(paths)
 }
 
 impl Adding<'_> {

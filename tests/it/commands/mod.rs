@@ -2,6 +2,8 @@
 
 mod add;
 mod duplicates;
+mod origins;
+mod outages;
 mod relay;
 mod signals;
 mod store;
