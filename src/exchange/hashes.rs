@@ -30,7 +30,9 @@ pub(super) fn read_hashes(path: &Path) -> Result<Option<Records>> {
         let column = hash_column(&cells, header.as_deref())
             .context(|| format!("{}: line {number}", path.display()))?;
         if let Some(names) = header.filter(|names| names.len() > 1) {
-            return read_table(path, Key::Hash(&names[column])).map(Some);
+            // A column `code` is the sign of an ordinary table that has lost its ids.
+            let is_list = !names[column].eq_ignore_ascii_case("code");
+            return is_list.then(|| read_table(path, Key::Hash(&names[column]))).transpose();
         }
         // What stands above the first hash is a title, unless it is a hash that was spoilt.
         let rows = lines(path)?.filter(move |line| {

@@ -39,7 +39,7 @@ pub(super) fn lines(
             line += 1;
             let place = || format!("{}: line {line}", path.display());
             let mut text = String::new();
-            match source.by_ref().take(MAX_LINE).read_line(&mut text) {
+            match read_line(source.by_ref().take(MAX_LINE), &mut text) {
                 Ok(0) => return None,
                 Ok(length) if length as u64 == MAX_LINE => {
                     return Some(Err(Error::invalid(
@@ -56,6 +56,24 @@ pub(super) fn lines(
             }
         }
     }))
+}
+
+/// As `BufRead::read_line`, but a carriage return by itself ends a line too.
+fn read_line(mut source: impl BufRead, text: &mut String) -> io::Result<usize> {
+    let mut bytes = Vec::new();
+    loop {
+        // After a line feed, looking further would wait for a pipe's next line.
+        let ready = if bytes.ends_with(b"\n") { &[] } else { source.fill_buf()? };
+        let length = match bytes.last() {
+            Some(b'\r') => usize::from(ready.starts_with(b"\n")),
+            _ => memchr::memchr2(b'\n', b'\r', ready).map_or(ready.len(), |end| end + 1),
+        };
+        if length == 0 {
+            return bytes.as_slice().read_to_string(text);
+        }
+        bytes.extend(&ready[..length]);
+        source.consume(length);
+    }
 }
 
 /// A line's record, and apart from it the code. Unknown keys are attributes too, and null is no attribute.

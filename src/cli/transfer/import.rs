@@ -207,6 +207,9 @@ impl Import {
                 .try_for_each(|carried| expected.admit(carried))
                 .context(|| self.file.display())?;
         }
+        if head.records().next().is_some_and(|(_, first)| first.id == hex::encode(&first.code)) {
+            eprintln!("The hashes are their own ids, so one that is listed twice is stored once.");
+        }
         match (&known, &expected) {
             (Some(_), _) => {}
             (None, Some(Expected { model, fingerprint, .. })) => {

@@ -88,6 +88,7 @@ fn hash_lists_are_read_in_every_usual_layout() {
     for (list, attributes) in [
         ("A\nB\n", json!({})),
         ("\u{feff}# banned\r\npdq_hash\r\n\"A\"\r\n\r\nB", json!({})),
+        ("A,100,x y.jpg\rB,7,c.jpg\r", named.clone()),
         ("pdq A\npdq B\n", json!({})),
         ("A,100,x y.jpg\nB,7,c,d.jpg\n", named.clone()),
         ("A,x y.jpg\nB,c.jpg\n", json!({"column_2": "x y.jpg"})),
@@ -112,6 +113,8 @@ fn hash_lists_are_read_in_every_usual_layout() {
     home.write("ids.csv", format!("id,pdq\ncase-1,{a}\n"));
     home.ok("import ids.csv");
     assert_eq!(ids(&home.json("list")), ["case-1"]);
+    home.write("names.csv", format!("name,code\ncase-1,{a}\n"));
+    home.fails("import names.csv", "id,code");
     home.write("two.txt", format!("{digest},{a}\n"));
     home.fails("import two.txt", "call that column pdq");
     home.write("cut.txt", format!("{}\n{a}\n{}\n", &b[1..], &b[2..]));
