@@ -6,7 +6,8 @@ FROM rust:1.95-slim-trixie AS build
 WORKDIR /source
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/source/target \
-    cargo build --release --locked --bin lookalike && cp target/release/lookalike /usr/local/bin/
+    cargo build --release --locked --features gcp,azure --bin lookalike \
+    && cp target/release/lookalike /usr/local/bin/
 
 FROM debian:trixie-slim AS downloader
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates python3-pip

@@ -23,6 +23,7 @@ class Namespace:
 
     config: Path
     name: str
+    notes: str = ""
 
     def create(self) -> None:
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}
@@ -59,7 +60,7 @@ class Namespace:
         ports = dict(zip(["grpc", "http", "health"], free_ports(3)))
         values = {"image": {"repository": "lookalike"}, "ports": ports, **values}
         command = ["helm", "upgrade", "--install", "lookalike", str(CHART), "--values=-"]
-        self.run(*command, stdin=json.dumps(values))
+        self.notes = self.run(*command, stdin=json.dumps(values))
         return wait_for(lambda: self.get("pod", pod))
 
 
@@ -107,7 +108,7 @@ def control_plane(folder: Path) -> Iterator[Path]:
     controllers = [
         "kube-controller-manager",
         f"--kubeconfig={config}",
-        "--controllers=statefulset,disruption",
+        "--controllers=statefulset,disruption,garbagecollector",
         "--leader-elect=false",
         "--secure-port=0",
     ]

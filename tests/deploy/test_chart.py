@@ -86,7 +86,7 @@ def test_shards_and_an_encoder_serve_each_other_over_mutual_tls(
     ours = namespace.add_certificate(tmp_path / "nodes")
     cluster = {"store": f"file://{tmp_path}/bucket", "shards": 2, "encoders": {"count": 1}}
     values = {"cluster": cluster, "tls": {"secret": "nodes", "clientCaSecret": "nodes"}}
-    namespace.install("lookalike-shard-1-1", **values)
+    namespace.install("lookalike-shard-1-0", **values)
     hosts = {"shard-0": "127.0.0.2", "shard-1": "127.0.0.1", "encoder": "127.0.0.3"}
     with ExitStack() as stack:
         nodes = {}

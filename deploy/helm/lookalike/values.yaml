@@ -36,6 +36,11 @@ cluster:
   shards: 1
   # Of each shard.
   replicas: 2
+  # Parallel can replace a shard's last ready replica. A StatefulSet that exists keeps its policy.
+  podManagementPolicy: OrderedReady
+  # How long a new pod must be ready before the next is replaced. The other pods find it through
+  # DNS, so this must be longer than DNS answers are cached, which is usually 30 seconds.
+  minReadySeconds: 40
   # The headless Service and port of another release on the same store.
   otherPeers: []
   # With tls.secret, which must then hold ca.crt too: a name in the certificate.

@@ -51,5 +51,15 @@ labels:
     {{- $sets = append $sets (dict "name" (printf "%s-encoder" $name) "role" "encoder" "replicas" $encoders "shard" (printf "none/%d" $shards) "stores" false "encodes" true) }}
   {{- end }}
 {{- end }}
+{{- /*
+OrderedReady replaces a pod only while the others are ready. A single pod has no others, and Parallel
+lets an upgrade mend it when it is not ready. Kubernetes refuses a change of policy, so a StatefulSet
+that exists keeps its own.
+*/}}
+{{- range $sets }}
+  {{- $wanted := ternary $cluster.podManagementPolicy "Parallel" (ne $cluster.store "") }}
+  {{- $running := lookup "apps/v1" "StatefulSet" $.Release.Namespace .name }}
+  {{- $_ := set . "policy" (dig "spec" "podManagementPolicy" $wanted $running) }}
+{{- end }}
 {{- toJson $sets }}
 {{- end -}}

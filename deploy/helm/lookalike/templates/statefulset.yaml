@@ -20,8 +20,10 @@ metadata:
   {{- include "lookalike.metadata" $ | nindent 2 }}
 spec:
   replicas: {{ $set.replicas }}
-  # With the default policy, a pod that never became ready blocks the upgrade that would mend it.
-  podManagementPolicy: Parallel
+  podManagementPolicy: {{ $set.policy }}
+  {{- if $cluster.store }}
+  minReadySeconds: {{ $cluster.minReadySeconds }}
+  {{- end }}
   serviceName: {{ include "lookalike.headless" $ }}
   selector:
     matchLabels: {{ toJson $selector }}
