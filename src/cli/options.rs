@@ -1,7 +1,8 @@
 //! The options that several commands share. Each that configures the server has a variable too.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 
@@ -100,9 +101,13 @@ pub struct Storage {
     #[arg(long, env = "LOOKALIKE_SEAL_BYTES", value_name = "SIZE", value_parser = size)]
     seal_bytes: Option<u64>,
 
-    /// The largest merged segment, up to 2GiB; a merge takes about twice this in memory [default: 48MiB]
+    /// The largest segment, up to 2GiB; a merge takes about twice this on the disk [default: 1GiB]
     #[arg(long, env = "LOOKALIKE_SEGMENT_BYTES", value_name = "SIZE", value_parser = size)]
     segment_bytes: Option<u64>,
+
+    /// Deleted and replaced items leave the files within this time [default: 86400, a day]
+    #[arg(long, env = "LOOKALIKE_ERASE_WITHIN", value_name = "SECONDS")]
+    erase_within: Option<NonZeroU32>,
 }
 
 impl Storage {
@@ -118,6 +123,7 @@ impl Storage {
         Ok(Tuning {
             seal_bytes: checked(self.seal_bytes, default.seal_bytes)?,
             segment_bytes: checked(self.segment_bytes, default.segment_bytes)?,
+            erase_within: self.erase_within.map_or(default.erase_within, |seconds| Duration::from_secs(seconds.get().into())),
             ..default
         })
     }

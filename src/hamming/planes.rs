@@ -45,6 +45,32 @@ impl<'a> Planes<'a> {
         out.write_all(bytemuck::cast_slice(planes))
     }
 
+    /// Writes the planes of `rows` codes, given those of each `block` of them in turn. A block is a
+    /// whole number of tiles.
+    pub fn join(
+        blocks: &[Line],
+        width: Width,
+        block: usize,
+        rows: usize,
+        out: &mut impl io::Write,
+    ) -> io::Result<()> {
+        for plane in 0..plane_count(width) {
+            for (number, lines) in blocks.chunks(plane_count(width) * stride(block)).enumerate() {
+                let piece = Planes { lines, width, rows: block.min(rows - number * block) };
+                out.write_all(bytemuck::cast_slice(&piece.plane(plane)[..piece.tiles()]))?;
+            }
+            if stride(rows) > rows.div_ceil(TILE) {
+                out.write_all(bytemuck::bytes_of(&Line::ZERO))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The bytes that the planes of so many codes take.
+    pub fn size(width: Width, rows: usize) -> usize {
+        plane_count(width) * stride(rows) * size_of::<Line>()
+    }
+
     /// The planes of packed codes that lie one after another.
     pub fn lines_of(width: Width, codes: &[u8]) -> Vec<Line> {
         let rows = codes.len() / width.bytes();
@@ -73,12 +99,13 @@ impl<'a> Planes<'a> {
         Code::from_bits((0..self.width.bits()).map(|plane| self.words(plane)[word] >> bit & 1 != 0))
     }
 
-    /// Calls `visit(row, offset, bytes)` with every code, up to eight bytes at a time.
-    pub fn for_each_word(&self, mut visit: impl FnMut(usize, usize, &[u8])) {
+    /// Calls `visit(row, offset, bytes)` with each code, up to eight bytes at a time. The rows come in
+    /// groups of 64, and `is_wanted` is asked about each group's number.
+    pub fn for_each_word(&self, is_wanted: impl Fn(usize) -> bool, mut visit: impl FnMut(usize, usize, &[u8])) {
         for first in (0..self.width.bits()).step_by(64) {
             let planes: Vec<_> =
                 (first..self.width.bits().min(first + 64)).map(|plane| self.words(plane)).collect();
-            for group in 0..self.rows.div_ceil(64) {
+            for group in (0..self.rows.div_ceil(64)).filter(|&group| is_wanted(group)) {
                 let mut square = [0; 64];
                 for (index, plane) in planes.iter().enumerate() {
                     square[63 - index] = plane[group];

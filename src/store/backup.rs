@@ -1,36 +1,35 @@
 //! A backup is a tar archive of a store's files, as they would be at one sequence number.
 
 use std::collections::HashMap;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::ops::Range;
-use std::path::Path;
 
-use super::disk::{Disk, Folder};
+use roaring::RoaringTreemap;
+
+use super::blobs::pack;
+use super::collection::Collection;
+use super::directory::Files;
 use super::format::{FileName, Magic};
-use super::keeper;
-use super::manifest::{Manifest, PartEntry};
-use super::recovery::{Recovered, files};
-use super::segment::SegmentFile;
+use super::manifest::{ItemFiles, Manifest, PartEntry, encode_requests, requests_file};
+use super::part::Part;
+use super::segment::{Segment, SegmentFile};
 use super::snapshot::Snapshot;
-use super::{Collection, CollectionId, Store};
-use crate::domain::{Context, Error, Result, Shard};
+use super::{CollectionId, Store};
+use crate::domain::{Result, Shard};
+
+const BLOCK: usize = 512;
 
 /// An archive being written. The manifest comes last, so one that is cut short never restores.
 pub struct Backup<W: Write> {
     archive: tar::Builder<W>,
-    parts: HashMap<CollectionId, Vec<PartEntry>>,
-    segments: u64,
+    items: HashMap<CollectionId, ItemFiles>,
+    last_number: u64,
     models: Vec<String>,
 }
 
 impl<W: Write> Backup<W> {
     pub fn new(out: W) -> Self {
-        Self {
-            archive: tar::Builder::new(out),
-            parts: HashMap::new(),
-            segments: 0,
-            models: Vec::new(),
-        }
+        Self { archive: tar::Builder::new(out), items: HashMap::new(), last_number: 0, models: Vec::new() }
     }
 
     pub fn has_model(&self, fingerprint: &str) -> bool {
@@ -39,107 +38,103 @@ impl<W: Write> Backup<W> {
 
     pub fn add_model(&mut self, fingerprint: &str, onnx: &[u8]) -> Result<()> {
         self.models.push(fingerprint.into());
-        self.add(&super::model_name(fingerprint, onnx)?, onnx)
+        add(&mut self.archive, &FileName::of_model(fingerprint, onnx)?, onnx)
     }
 
     /// Adds the items of a store's snapshot whose ids hash into a range. Deleted and replaced items
     /// are not in the archive at all.
-    pub fn add_items(
-        &mut self,
-        store: &Store,
-        snapshot: &Snapshot,
-        hashes: Range<u64>,
-    ) -> Result<()> {
+    pub fn add_items(&mut self, store: &Store, snapshot: &Snapshot, hashes: Range<u64>) -> Result<()> {
         for collection in snapshot.collections().filter(|_| !hashes.is_empty()) {
+            let mut items = self.items.remove(&collection.id).unwrap_or_default();
+            let mut keys = RoaringTreemap::new();
             for part in &collection.parts {
-                keeper::verify(&*store.writer.disk, collection, part)?;
-                let part = if hashes == snapshot.shard.hashes() {
-                    part.clone()
-                } else {
-                    part.within(&hashes)
-                };
-                if part.count() == 0 {
-                    continue;
+                store.files.verify(collection, part)?;
+                let part = if hashes == snapshot.shard.hashes() { part.clone() } else { part.within(&hashes) };
+                if part.count() > 0 {
+                    keys.extend(part.blob_keys().map(|(_, key)| key));
+                    let entry = self.add_part(&store.files, collection, part, items.last_blob_key)?;
+                    items.parts.push(entry);
                 }
-                let purged = (!part.dead.is_empty())
-                    .then(|| collection.draft(std::slice::from_ref(&part)).to_bytes());
-                let bytes = purged.as_deref().unwrap_or(part.segment.bytes());
-                self.segments += 1;
-                self.add(&FileName::Segment(self.segments), bytes)?;
-                let checksum = bytemuck::pod_read_unaligned(&bytes[bytes.len() - 4..]);
-                let segment = SegmentFile { number: self.segments, checksum };
-                let entry =
-                    PartEntry { segment, dead: 0, examined: part.examined && purged.is_none() };
-                self.parts.entry(collection.id).or_default().push(entry);
             }
+
+            // Every shard counts its keys from one, so each is moved past those before it.
+            let blobs = keys.iter().map(|key| {
+                let blobs = collection.blobs.read(key)?;
+                if blobs.is_none() {
+                    tracing::error!(collection = collection.name.as_str(), "a damaged thumbnail is left out of the backup");
+                }
+                Ok((items.last_blob_key + key, blobs))
+            });
+            let next_number = || {
+                self.last_number += 1;
+                self.last_number
+            };
+            pack(blobs, store.files.tuning.window_bytes, next_number, |entry, bytes| {
+                items.blob_files.push(entry);
+                add(&mut self.archive, &entry.name(), bytes)
+            })?;
+            items.last_blob_key += collection.blobs.last_key;
+            items.live_blobs += keys.len();
+            self.items.insert(collection.id, items);
         }
         Ok(())
     }
 
     /// Ends the archive of a shard. All the items must be as they were at the snapshot's sequence number.
     pub fn finish(mut self, snapshot: &Snapshot, shard: Shard) -> Result<W> {
-        let parts =
-            |collection: &Collection| Ok(self.parts.remove(&collection.id).unwrap_or_default());
-        let mut manifest = Manifest::new(snapshot, 1, parts)?;
+        let items = |collection: &Collection| self.items.remove(&collection.id).unwrap_or_default();
+        let mut manifest = Manifest::new(snapshot, 1, items);
         manifest.shard = shard;
-
-        let mut bytes = Vec::new();
-        manifest.write(&mut bytes)?;
-        self.add(&FileName::Log(1), &Magic::LOG.header())?;
-        self.add(&FileName::Manifest, &bytes)?;
+        for run in snapshot.requests.files() {
+            add(&mut self.archive, &requests_file(&run), &encode_requests(&run))?;
+        }
+        add(&mut self.archive, &FileName::Log(1), &Magic::LOG.header())?;
+        add(&mut self.archive, &FileName::Manifest, &manifest.encode())?;
         let mut out = self.archive.into_inner()?;
         out.flush()?;
         Ok(out)
     }
 
-    fn add(&mut self, name: &FileName, bytes: &[u8]) -> Result<()> {
-        let mut header = tar::Header::new_gnu();
-        header.set_size(bytes.len() as u64);
-        header.set_mode(0o600);
-        Ok(self.archive.append_data(&mut header, name.to_string(), bytes)?)
-    }
-}
-
-/// Unpacks a backup into a folder that holds no store, checks it, and returns what it holds.
-/// Until the check has passed, the files wait in a subfolder.
-pub fn restore(archive: impl Read, folder: &Path) -> Result<Snapshot> {
-    let target = Folder::lock(folder)?;
-    if !files(&target)?.is_empty() {
-        return Err(Error::precondition(format!(
-            "{} already holds a store; restore into another folder with --data, or move this one away",
-            folder.display()
-        )));
-    }
-    let waiting = tempfile::Builder::new().prefix("restoring-").tempdir_in(folder)?;
-    let staged: &dyn Disk = &Folder::lock(waiting.path())?;
-    unpack(archive, staged)?;
-    let snapshot = Recovered::read(staged).context(|| "in the backup")?.latest;
-
-    let mut names = files(staged)?;
-    names.sort_by_key(|name| *name == FileName::Manifest);
-    for name in names.iter().map(FileName::to_string) {
-        std::fs::rename(staged.path(&name), target.path(&name))?;
-    }
-    target.sync_names()?;
-    Ok(snapshot)
-}
-
-fn unpack(archive: impl Read, disk: &(dyn Disk + 'static)) -> Result<()> {
-    let refusal =
-        |why: &str| Error::corrupt(format!("this is not a whole Lookalike backup: {why}"));
-    let unreadable = |_| refusal("it is cut short, or is not a tar archive");
-    let mut archive = tar::Archive::new(archive);
-    for entry in archive.entries().map_err(unreadable)? {
-        let mut entry = entry.map_err(unreadable)?;
-        let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
-        if FileName::parse(&name).is_none() || name.contains('/') {
-            return Err(refusal(&format!("it holds {name:?}")));
+    fn add_part(&mut self, files: &Files, collection: &Collection, part: Part, shift: u64) -> Result<PartEntry> {
+        self.last_number += 1;
+        let (number, bytes) = (self.last_number, part.segment.bytes());
+        let entry = |checksum, examined| PartEntry { segment: SegmentFile { number, checksum }, dead: 0, examined };
+        if part.dead.is_empty() && (shift == 0 || part.segment.blob_keys().is_empty()) {
+            add(&mut self.archive, &FileName::Segment(number), bytes)?;
+            return Ok(entry(bytemuck::pod_read_unaligned(&bytes[bytes.len() - 4..]), part.examined));
         }
-        disk.put(&name, |out| io::copy(&mut entry, out))?;
+
+        let mut scratch = files.scratch();
+        // A backup is most wanted when the store's disk is in trouble.
+        if files.disk.usage()?.free < 4 * bytes.len() as u64 {
+            scratch.folder = Some(std::env::temp_dir());
+        }
+        let key = |segment: &Segment, rank| match segment.blob_key(rank) {
+            0 => 0,
+            key => shift + key,
+        };
+        let draft = Part::merge(collection.width, std::slice::from_ref(&part), key, &scratch)?.draft;
+        let out = self.archive.get_mut();
+        out.write_all(header(&FileName::Segment(number), draft.size())?.as_bytes())?;
+        let checksum = draft.write(out)?;
+        out.write_all(&[0; BLOCK][..draft.size().next_multiple_of(BLOCK) - draft.size()])?;
+        Ok(entry(checksum, false))
     }
-    if files(disk)?.contains(&FileName::Manifest) {
-        Ok(())
-    } else {
-        Err(refusal("it has no manifest"))
-    }
+}
+
+fn add(archive: &mut tar::Builder<impl Write>, name: &FileName, bytes: &[u8]) -> Result<()> {
+    let mut header = tar::Header::new_gnu();
+    header.set_size(bytes.len() as u64);
+    header.set_mode(0o600);
+    Ok(archive.append_data(&mut header, name.to_string(), bytes)?)
+}
+
+/// For a file with a short name, whose contents are written straight to the archive.
+fn header(name: &FileName, size: usize) -> io::Result<tar::Header> {
+    let mut header = tar::Header::new_gnu();
+    header.set_path(name.to_string())?;
+    header.set_size(size as u64);
+    header.set_mode(0o600);
+    header.set_cksum();
+    Ok(header)
 }

@@ -1,68 +1,20 @@
-//! One collection at one moment: its segments, and which of their rows are dead.
+//! One collection at one moment: its segments, which of their rows are dead, and its blobs.
 
-use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use roaring::RoaringBitmap;
+use roaring::{RoaringBitmap, RoaringTreemap};
 
+use super::blobs::BlobSet;
 use super::op::{CollectionId, ModelRef, Outcome};
+use super::part::Part;
 use super::policy;
-use super::segment::{Draft, IdHash, Segment, Selection};
-use crate::domain::{
-    Attributes, Blobs, Error, Fields, Filter, Id, Item, Name, Result, Shard, Width,
-};
+use super::segment::{IdHash, Row, Segment, Selection, build};
+use super::spool::Scratch;
+use crate::domain::{Attributes, Blobs, Error, Fields, Filter, Id, Item, Name, Result, Shard, Width};
+use crate::metrics;
 
-/// A segment, less the rows that were deleted or replaced.
-#[derive(Clone)]
-pub struct Part {
-    pub segment: Arc<Segment>,
-    pub(super) dead: Arc<RoaringBitmap>,
-    /// Whether the segment has been searched for clusters.
-    pub(super) examined: bool,
-}
-
-impl Part {
-    pub(super) fn new(segment: Segment) -> Self {
-        Self { segment: Arc::new(segment), dead: Arc::default(), examined: false }
-    }
-
-    pub fn is_live(&self, row: u32) -> bool {
-        !self.dead.contains(row)
-    }
-
-    pub fn count(&self) -> usize {
-        self.segment.rows() - self.dead.len() as usize
-    }
-
-    /// About how large the segment would be without its dead rows.
-    pub(super) fn live_bytes(&self) -> usize {
-        self.segment.bytes().len() * self.count() / self.segment.rows()
-    }
-
-    /// The same, less the items whose [`Shard::hash`] is outside a range.
-    pub(super) fn within(&self, hashes: &Range<u64>) -> Self {
-        let outside = |&rank: &u32| !hashes.contains(&Shard::hash(self.segment.id(rank).as_str()));
-        let ranks = (0..self.segment.rows() as u32).filter(outside);
-        let dead =
-            RoaringBitmap::from_iter(ranks.map(|rank| self.segment.row_of(rank))) | &*self.dead;
-        Self { dead: Arc::new(dead), ..self.clone() }
-    }
-
-    pub(super) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.segment, &other.segment)
-    }
-
-    /// Returns how many of the ids were live here.
-    fn kill(&mut self, ids: &[(&str, IdHash)]) -> u64 {
-        let mut killed = 0;
-        for row in self.segment.find(ids) {
-            if !self.dead.contains(row) {
-                killed += u64::from(Arc::make_mut(&mut self.dead).insert(row));
-            }
-        }
-        killed
-    }
-}
+/// A larger write becomes several segments.
+const WRITE_BYTES: usize = 3 << 20;
 
 #[derive(Clone)]
 pub struct Collection {
@@ -77,7 +29,8 @@ pub struct Collection {
     pub used: bool,
     /// An id is live in at most one part.
     pub parts: Vec<Part>,
-    /// The parts before this belong to the keeper. The rest are in memory, and the writer merges them.
+    pub(super) blobs: BlobSet,
+    /// The parts before this are sealed, or being sealed. The rest are the writer's to merge.
     pub(super) settled: usize,
     /// Set, for every snapshot of the collection, if a file turns out to be damaged after opening.
     pub(super) damage: Arc<OnceLock<Error>>,
@@ -95,6 +48,7 @@ impl Collection {
             used: false,
             fields,
             parts: Vec::new(),
+            blobs: BlobSet::default(),
             settled: 0,
             damage,
         }
@@ -118,9 +72,20 @@ impl Collection {
         })
     }
 
-    /// Reads the blobs of an item of one of the parts, which may wait for the disk.
+    /// Reads the blobs of an item of one of the parts, which may wait for the disk. If they cannot be
+    /// read, that is logged and the item has none.
     pub fn blobs(&self, segment: &Segment, rank: u32) -> Blobs {
-        super::format1::blobs(segment.thumbnail(rank))
+        let key = segment.blob_key(rank);
+        let error = match (key != 0).then(|| self.blobs.read(key)) {
+            None => return Blobs::default(),
+            Some(Ok(Some(blobs))) => return blobs,
+            Some(Ok(None)) => "it is damaged; `lookalike verify` counts the items affected".into(),
+            Some(Err(error)) => error.to_string(),
+        };
+        metrics::blob_unreadable();
+        let (collection, file) = (self.name.as_str(), self.blobs.file_of(key).map(|file| file.path()));
+        tracing::error!(collection, id = ?segment.id(rank).as_str(), file, error, "a thumbnail cannot be read");
+        Blobs::default()
     }
 
     /// The whole item.
@@ -138,80 +103,127 @@ impl Collection {
         }
     }
 
+    /// Of several items with one id, the last wins.
     pub(super) fn put(&mut self, items: Vec<&Item>) {
-        if items.is_empty() {
+        let items = last_of_each(items, |item| &item.id);
+        let blobs = items.iter().filter(|item| !item.blobs.is_empty());
+        let mut keys = self.blobs.add(blobs.map(|item| item.blobs.clone()).collect())..;
+        let rows = items.into_iter().map(|Item { id, code, attributes, blobs }| {
+            let blob_key = if blobs.is_empty() { None } else { keys.next() };
+            Row { id, code, attributes, blob_key: blob_key.unwrap_or(0) }
+        });
+        self.put_rows(&rows.collect::<Vec<_>>());
+    }
+
+    pub(super) fn set_attributes(&mut self, updates: &[(Id, Attributes)], shard: Shard) -> Outcome {
+        let (mut outcome, mut found) = (Outcome::default(), Vec::new());
+        for (place, (id, attributes)) in updates.iter().enumerate() {
+            match self.find(id.as_str()) {
+                Some((segment, rank)) => {
+                    found.push((id, segment.code(rank), attributes, segment.blob_key(rank)))
+                }
+                None => outcome.unknown.extend(shard.holds(id.as_str()).then_some(place)),
+            }
+        }
+        let found = last_of_each(found, |(id, ..)| id);
+        let rows = found.iter().map(|&(id, ref code, attributes, blob_key)| Row { id, code, attributes, blob_key });
+        self.put_rows(&rows.collect::<Vec<_>>());
+        outcome
+    }
+
+    fn put_rows(&mut self, mut rows: &[Row<'_>]) {
+        if rows.is_empty() {
             return;
         }
-        self.delete(items.iter().map(|item| &item.id));
-        self.parts.push(Part::new(Draft::of_items(self.width, items).in_memory()));
-
+        self.delete(rows.iter().map(|row| row.id));
+        self.blobs.live += rows.iter().filter(|row| row.blob_key != 0).count() as u64;
         let mut fresh = self.parts.split_off(self.settled);
         fresh.retain(|part| part.count() > 0);
-        while let Some(merged) = policy::merge_in_memory(&fresh) {
-            fresh.retain(|part| !merged.iter().any(|other| other.is(part)));
-            fresh.push(Part::new(self.draft(&merged).in_memory()));
+        while !rows.is_empty() {
+            let mut bytes = 0;
+            let fitting = rows.iter().take_while(|row| {
+                bytes += row.size();
+                bytes <= WRITE_BYTES
+            });
+            let piece;
+            (piece, rows) = rows.split_at(fitting.count().max(1));
+            let draft = build(self.width, piece).expect("memory takes every write");
+            fresh.push(Part::new(Segment::in_memory(&draft)));
+        }
+        while let Some(old) = policy::merge_in_memory(&fresh) {
+            fresh.retain(|part| !old.iter().any(|other| other.is(part)));
+            let merged = Part::merge(self.width, &old, Segment::blob_key, &Scratch::MEMORY);
+            fresh.push(Part::new(Segment::in_memory(&merged.expect("memory takes every write").draft)));
         }
         self.parts.append(&mut fresh);
     }
 
-    /// Works in steps, since each item's thumbnail is copied with it.
-    pub(super) fn set_attributes(&mut self, updates: &[(Id, Attributes)], shard: Shard) -> Outcome {
-        let (mut outcome, mut items) = (Outcome::default(), Vec::new());
-        for (place, (id, attributes)) in updates.iter().enumerate() {
-            let Some((segment, rank)) = self.find(id.as_str()) else {
-                outcome.unknown.extend(shard.holds(id.as_str()).then_some(place));
-                continue;
-            };
-            items.push(Item { attributes: attributes.clone(), ..self.item(segment, rank) });
-            if items.len() == 1000 {
-                self.put(std::mem::take(&mut items).iter().collect());
-            }
-        }
-        self.put(items.iter().collect());
-        outcome
-    }
-
+    /// Returns how many of the ids were live.
     pub(super) fn delete<'a>(&mut self, ids: impl Iterator<Item = &'a Id>) -> u64 {
         let ids: Vec<_> = ids.map(|id| hashed(id.as_str())).collect();
-        self.parts.iter_mut().map(|part| part.kill(&ids)).sum()
+        self.kill(|segment| segment.find(&ids).collect())
     }
 
     pub(super) fn delete_where(&mut self, filter: &Filter) -> u64 {
-        let before = self.count();
-        for part in &mut self.parts {
-            let matching =
-                RoaringBitmap::from_iter(Selection::new(&part.segment, filter).rows().iter());
-            if !matching.is_subset(&part.dead) {
-                *Arc::make_mut(&mut part.dead) |= matching;
-            }
-        }
-        before - self.count()
+        self.kill(|segment| Selection::new(segment, filter).rows().iter().collect())
     }
 
-    /// The live rows of some parts, as one new segment.
-    pub(super) fn draft(&self, parts: &[Part]) -> Draft {
-        let sources: Vec<_> = parts.iter().map(|part| (&*part.segment, &*part.dead)).collect();
-        Draft::of_segments(self.width, &sources)
+    /// Marks some rows of each segment dead, and returns how many were live.
+    fn kill(&mut self, rows_of: impl Fn(&Segment) -> RoaringBitmap) -> u64 {
+        let mut killed = 0;
+        for Part { segment, dead, .. } in &mut self.parts {
+            let dying = rows_of(segment) - &**dead;
+            if dying.is_empty() {
+                continue;
+            }
+            if !segment.blob_keys().is_empty() {
+                let keyed = dying.iter().filter(|&row| segment.has_blobs(segment.rank_of(row)));
+                self.blobs.live -= keyed.count() as u64;
+            }
+            killed += dying.len();
+            *Arc::make_mut(dead) |= dying;
+        }
+        killed
     }
 
-    /// Puts `new`, which was made of `old`, in their place. Rows that have died here since `old`
-    /// was taken die in it too.
-    pub(super) fn replace(&mut self, old: &[Part], mut new: Option<Part>) {
-        for then in old {
-            let place = self.parts.iter().position(|part| part.is(then));
-            let now = self.parts.remove(place.expect("only the keeper removes settled parts"));
-            self.settled -= 1;
-            if let Some(new) = &mut new {
-                for row in &*now.dead - &*then.dead {
-                    new.kill(&[hashed(now.segment.id(now.segment.rank_of(row)).as_str())]);
-                }
-            }
-        }
+    /// The blob keys of the live items.
+    pub(super) fn live_keys(&self) -> RoaringTreemap {
+        self.parts.iter().flat_map(Part::blob_keys).map(|(_, key)| key).collect()
+    }
+
+    /// Whether any bytes of a deleted or replaced item are still in its files. It must be sealed.
+    pub(super) fn has_deleted_data(&self) -> bool {
+        self.parts.iter().any(|part| !part.dead.is_empty()) || self.blobs.stored() > self.blobs.live
+    }
+
+    pub(super) fn is_sealed(&self) -> bool {
+        self.blobs.is_sealed() && self.parts.iter().all(Part::is_sealed)
+    }
+
+    /// The same collection with no items.
+    pub(super) fn emptied(&self) -> Self {
+        let (name, model, fields) = (self.name.clone(), self.model.clone(), self.fields.clone());
+        let (thumbnails, used) = (self.thumbnails, self.used);
+        Self { thumbnails, used, fields, ..Self::new(self.id, name, self.width, model) }
+    }
+
+    /// Puts a part in the place of settled ones that hold the same live items.
+    pub(super) fn replace(&mut self, old: &[Part], new: Option<Part>) {
+        self.parts.retain(|part| !old.iter().any(|gone| gone.is(part)));
+        self.settled -= old.len();
         if let Some(new) = new {
             self.parts.insert(self.settled, new);
             self.settled += 1;
         }
     }
+}
+
+/// In id order.
+fn last_of_each<T>(mut items: Vec<T>, id: impl Fn(&T) -> &Id) -> Vec<T> {
+    items.reverse();
+    items.sort_by(|a, b| id(a).cmp(id(b)));
+    items.dedup_by(|later, earlier| id(later) == id(earlier));
+    items
 }
 
 fn hashed(id: &str) -> (&str, IdHash) {

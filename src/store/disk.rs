@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::buffer::Buffer;
 use crate::domain::{Context, Error, Result};
@@ -13,12 +14,29 @@ pub(super) trait Disk: Send + Sync {
     /// Opens a file to append to, making it if need be.
     fn append(&self, name: &str) -> io::Result<Box<dyn DiskFile>>;
     fn map(&self, name: &str) -> io::Result<Buffer>;
+    fn open(&self, name: &str) -> io::Result<Box<dyn ReadAt>>;
     /// Atomic, and replaces `to`.
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, name: &str) -> io::Result<()>;
     fn names(&self) -> io::Result<Vec<String>>;
     fn sync_names(&self) -> io::Result<()>;
     fn path(&self, name: &str) -> PathBuf;
+    fn usage(&self) -> io::Result<Usage>;
+    /// A real folder for temporary files.
+    fn scratch(&self) -> PathBuf;
+}
+
+/// In bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Usage {
+    pub free: u64,
+    pub total: u64,
+}
+
+/// A file that can still be read after its name has been removed.
+pub(super) trait ReadAt: Send + Sync {
+    fn length(&self) -> io::Result<u64>;
+    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
 }
 
 pub(super) trait DiskFile: Write + Send {
@@ -35,7 +53,14 @@ pub(super) const HUGE_PAGE: usize = 2 << 20;
 
 impl dyn Disk {
     /// Makes or replaces a file durably. A crash leaves the old file or the whole new one.
-    pub fn put<T>(
+    pub fn put<T>(&self, name: &str, fill: impl FnOnce(&mut dyn Write) -> io::Result<T>) -> Result<T> {
+        let value = self.write(name, fill)?;
+        self.sync_names().context(|| format!("cannot write {}", self.path(name).display()))?;
+        Ok(value)
+    }
+
+    /// The same, but the name is durable only once the folder has been synced.
+    pub fn write<T>(
         &self,
         name: &str,
         fill: impl FnOnce(&mut dyn Write) -> io::Result<T>,
@@ -44,11 +69,10 @@ impl dyn Disk {
         let write = || {
             let mut file = self.append(&unfinished)?;
             file.truncate(0)?;
-            let mut out = BufWriter::with_capacity(HUGE_PAGE, file);
+            let mut out = BufWriter::with_capacity(HUGE_PAGE, Paced { file, unsynced: 0 });
             let value = fill(&mut out)?;
-            out.into_inner()?.sync()?;
+            out.into_inner()?.file.sync()?;
             self.rename(&unfinished, name)?;
-            self.sync_names()?;
             Ok::<_, io::Error>(value)
         };
         let written = write();
@@ -69,6 +93,26 @@ impl dyn Disk {
     }
 }
 
+/// Syncs a long file as it grows, since a sync of the log may have to wait for all that is unsynced.
+struct Paced {
+    file: Box<dyn DiskFile>,
+    unsynced: usize,
+}
+
+impl Write for Paced {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.unsynced >= 16 * HUGE_PAGE {
+            self.file.sync()?;
+            self.unsynced = 0;
+        }
+        self.file.write(bytes).inspect(|written| self.unsynced += written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
 pub(super) fn damaged(how: impl std::fmt::Display) -> Error {
     Error::corrupt(format!("damaged: {how}; restore the file, or the whole store, from a backup"))
 }
@@ -79,7 +123,14 @@ pub struct Folder {
     _lock: File,
 }
 
+/// The files in a folder. Snapshots hold this, and must not keep the folder locked.
+struct Local(PathBuf);
+
 impl Folder {
+    pub(super) fn disk(&self) -> Arc<dyn Disk> {
+        Arc::new(Local(self.path.clone()))
+    }
+
     pub fn lock(path: &Path) -> Result<Self> {
         let open = || {
             make_private_folder(path)?;
@@ -114,13 +165,17 @@ fn private_file() -> OpenOptions {
     options
 }
 
-impl Disk for Folder {
+impl Disk for Local {
     fn append(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
         Ok(Box::new(private_file().open(self.path(name))?))
     }
 
     fn map(&self, name: &str) -> io::Result<Buffer> {
-        Buffer::map(&File::open(self.path(name))?)
+        Buffer::load(&File::open(self.path(name))?)
+    }
+
+    fn open(&self, name: &str) -> io::Result<Box<dyn ReadAt>> {
+        Ok(Box::new(File::open(self.path(name))?))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
@@ -132,16 +187,37 @@ impl Disk for Folder {
     }
 
     fn names(&self) -> io::Result<Vec<String>> {
-        let entries = fs::read_dir(&self.path)?;
+        let entries = fs::read_dir(&self.0)?;
         entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
     }
 
     fn sync_names(&self) -> io::Result<()> {
-        File::open(&self.path)?.sync_all()
+        File::open(&self.0)?.sync_all()
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        self.path.join(name)
+        self.0.join(name)
+    }
+
+    fn usage(&self) -> io::Result<Usage> {
+        let disk = rustix::fs::statvfs(&self.0)?;
+        let [free, total] = [disk.f_bavail, disk.f_blocks].map(|blocks| blocks.saturating_mul(disk.f_frsize));
+        // Some file systems report no size at all.
+        Ok(if total == 0 { Usage { free: u64::MAX, total: u64::MAX } } else { Usage { free, total } })
+    }
+
+    fn scratch(&self) -> PathBuf {
+        self.0.clone()
+    }
+}
+
+impl ReadAt for File {
+    fn length(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        std::os::unix::fs::FileExt::read_exact_at(self, buffer, offset)
     }
 }
 

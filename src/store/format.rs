@@ -1,10 +1,13 @@
 //! What the store's files are called, and how each begins and ends. `docs/storage.md` has the rest.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::io::{self, Write};
 
-use super::disk::{HUGE_PAGE, UNFINISHED, damaged};
-use crate::domain::{Error, Result};
+use rayon::prelude::*;
+
+use super::disk::{Disk, HUGE_PAGE, UNFINISHED, damaged};
+use crate::domain::{Context, Error, Result};
 
 #[cfg(target_endian = "big")]
 compile_error!("segments are mapped in place, and are little-endian");
@@ -18,7 +21,7 @@ impl Version {
 }
 
 /// Refuses a tag that this release does not know, unless it is odd, which says that it may be skipped.
-pub(super) fn check_skippable(tag: u32, kind: &str) -> Result<()> {
+pub(super) fn check_skippable(tag: u64, kind: &str) -> Result<()> {
     if tag % 2 == 1 { Ok(()) } else { Err(too_new(format!("it has a {kind} with the tag {tag}"))) }
 }
 
@@ -31,7 +34,7 @@ pub(super) fn too_new(sign: impl fmt::Display) -> Error {
 /// The header fills a cache line, so that the body starts on one.
 pub(super) const HEADER: usize = 64;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum FileName {
     Manifest,
     Log(u64),
@@ -39,6 +42,12 @@ pub(super) enum FileName {
     /// A segment's dead rows. The set only grows, so its size tells the versions apart.
     Dead {
         segment: u64,
+        count: u64,
+    },
+    Blobs(u64),
+    /// So many request ids, up to the write with this sequence number.
+    Requests {
+        sequence: u64,
         count: u64,
     },
     /// A plain ONNX file, so its checksum has to be in its name.
@@ -56,6 +65,10 @@ impl FileName {
             ("manifest", _) => Self::Manifest,
             ("log", _) => Self::Log(stem.parse().ok()?),
             ("segment", _) => Self::Segment(stem.parse().ok()?),
+            ("blobs", _) => Self::Blobs(stem.parse().ok()?),
+            ("requests", Some((sequence, count))) => {
+                Self::Requests { sequence: sequence.parse().ok()?, count: count.parse().ok()? }
+            }
             ("dead", Some((segment, count))) => {
                 Self::Dead { segment: segment.parse().ok()?, count: count.parse().ok()? }
             }
@@ -66,6 +79,27 @@ impl FileName {
             _ => return None,
         };
         (parsed.to_string() == name).then_some(parsed)
+    }
+
+    pub fn of_model(fingerprint: &str, onnx: &[u8]) -> Result<Self> {
+        if fingerprint.len() > 128 || !fingerprint.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+            return Err(Error::invalid("a model's fingerprint is letters and digits"));
+        }
+        Ok(Self::Model { fingerprint: fingerprint.to_owned(), checksum: crc32fast::hash(onnx) })
+    }
+
+    /// The store's files on a disk.
+    pub fn all(disk: &dyn Disk) -> Result<HashSet<Self>> {
+        let names = disk.names().context(|| format!("cannot list {}", disk.path("").display()))?;
+        Ok(names.iter().filter_map(|name| Self::parse(name)).collect())
+    }
+
+    /// Segments and blob files are numbered by one counter.
+    pub fn number(&self) -> Option<u64> {
+        match *self {
+            Self::Segment(number) | Self::Blobs(number) | Self::Dead { segment: number, .. } => Some(number),
+            _ => None,
+        }
     }
 
     pub fn is_unfinished(name: &str) -> bool {
@@ -80,6 +114,8 @@ impl fmt::Display for FileName {
             Self::Log(number) => write!(f, "{number:012}.log"),
             Self::Segment(number) => write!(f, "{number:012}.segment"),
             Self::Dead { segment, count } => write!(f, "{segment:012}-{count}.dead"),
+            Self::Blobs(number) => write!(f, "{number:012}.blobs"),
+            Self::Requests { sequence, count } => write!(f, "{sequence:012}-{count}.requests"),
             Self::Model { fingerprint, checksum } => {
                 write!(f, "model-{fingerprint}-{checksum:08x}.onnx")
             }
@@ -96,6 +132,8 @@ impl Magic {
     pub const LOG: Self = Self(b"LKLKLOGS");
     pub const SEGMENT: Self = Self(b"LKLKSEGM");
     pub const DEAD: Self = Self(b"LKLKDEAD");
+    pub const BLOBS: Self = Self(b"LKLKBLOB");
+    pub const REQUESTS: Self = Self(b"LKLKRQST");
     pub const BATCH: Self = Self(b"LKLKBTCH");
 
     pub fn header(self) -> [u8; HEADER] {
@@ -131,13 +169,20 @@ impl Magic {
         Ok(checksum)
     }
 
+    /// The same in memory.
+    pub fn encode(self, body: impl FnOnce(&mut Summing<'_>) -> io::Result<()>) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.wrap(&mut bytes, body).expect("memory takes every write");
+        bytes
+    }
+
     /// Checks what [`Magic::wrap`] wrote and returns the body. With `expected`, also checks that
     /// this is the very file that was meant.
     pub fn unwrap(self, file: &[u8], expected: Option<u32>) -> Result<&[u8]> {
         self.check_header(file)?;
         let (summed, checksum) = file.split_at(file.len() - 4);
         let checksum: u32 = bytemuck::pod_read_unaligned(checksum);
-        if summed.len() < HEADER || crc32fast::hash(summed) != checksum {
+        if summed.len() < HEADER || crc32(summed) != checksum {
             Err(damaged("its checksum is wrong"))
         } else if expected.is_some_and(|expected| expected != checksum) {
             Err(damaged("it is not the file that the manifest lists"))
@@ -145,6 +190,24 @@ impl Magic {
             Ok(&summed[HEADER..])
         }
     }
+}
+
+/// The CRC-32 of bytes, on all cores if they are many.
+fn crc32(bytes: &[u8]) -> u32 {
+    const PIECE: usize = 16 << 20;
+    if bytes.len() <= PIECE {
+        return crc32fast::hash(bytes);
+    }
+    let pieces = bytes.par_chunks(PIECE).map(|piece| {
+        let mut sum = crc32fast::Hasher::new();
+        sum.update(piece);
+        sum
+    });
+    let join = |mut first: crc32fast::Hasher, second| {
+        first.combine(&second);
+        first
+    };
+    pieces.reduce(crc32fast::Hasher::new, join).finalize()
 }
 
 /// A writer that keeps the checksum and the count of what has passed through it.

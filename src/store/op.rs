@@ -70,7 +70,7 @@ impl Op {
             Self::Put { items, .. } => items.iter().map(of_item).sum(),
             Self::SetAttributes { updates, .. } => updates.iter().map(of_update).sum(),
             Self::Delete { ids, .. } => ids.iter().map(|id| 64 + id.as_str().len()).sum(),
-            // A checkpoint soon after these is what gives their space back.
+            // Sealing soon after these is what gives their space back.
             Self::DeleteWhere { .. } | Self::Drop { .. } => 1 << 20,
             Self::Create { .. }
             | Self::SetThumbnails { .. }
@@ -79,8 +79,9 @@ impl Op {
         }
     }
 
+    /// Whether it is refused when the disk is nearly full. The rest are how room is made.
     pub(super) fn adds_data(&self) -> bool {
-        matches!(self, Self::Put { .. } | Self::SetAttributes { .. })
+        matches!(self, Self::Put { .. } | Self::SetAttributes { .. } | Self::Create { .. })
     }
 }
 

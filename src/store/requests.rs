@@ -1,6 +1,6 @@
 //! The request ids of recent writes, so that a write which is sent again takes effect once.
 //!
-//! They are kept in sorted, immutable runs, which snapshots share and checkpoints write once.
+//! They are kept in sorted, immutable runs, which snapshots share and which are written to files once.
 
 use std::sync::Arc;
 
@@ -12,6 +12,8 @@ pub const REMEMBERED: usize = 1_000_000;
 
 /// Runs are merged up to this length, and forgotten whole.
 const LONGEST_RUN: usize = 1 << 16;
+
+const SHORT_RUN: usize = 1024;
 
 /// What tells one write from another, however often it is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
@@ -47,6 +49,15 @@ impl Requests {
         self.0.iter().rev().find_map(|run| {
             run.binary_search_by_key(&request, |receipt| receipt.request).ok().map(|at| run[at])
         })
+    }
+
+    /// The runs as files hold them: the short ones at the end are joined, to keep the files few.
+    pub fn files(&self) -> Vec<Run> {
+        let short = self.0.iter().rev().take_while(|run| run.len() < SHORT_RUN).count();
+        let (long, short) = self.0.split_at(self.0.len() - short);
+        let joined = short.iter().map(|run| run.iter().copied());
+        let joined: Run = joined.kmerge_by(|a, b| a.request < b.request).collect();
+        long.iter().cloned().chain((!joined.is_empty()).then_some(joined)).collect()
     }
 
     pub fn add(&mut self, mut receipts: Vec<Receipt>) {

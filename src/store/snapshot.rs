@@ -52,12 +52,7 @@ impl Snapshot {
 
     /// The same collections and aliases, with no items.
     pub fn emptied(&self) -> Self {
-        let empty = |collection: &Arc<Collection>| {
-            let empty =
-                Collection { parts: Vec::new(), settled: 0, ..Collection::clone(collection) };
-            (collection.id, Arc::new(empty))
-        };
-        let collections = self.collections().map(empty).collect();
+        let collections = self.collections().map(|old| (old.id, Arc::new(old.emptied()))).collect();
         Self {
             sequence: self.sequence,
             shard: Shard::EMPTY,

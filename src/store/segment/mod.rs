@@ -5,64 +5,35 @@
 //! been grouped into [`Cells`].
 
 mod bloom;
+mod build;
 mod cells;
-mod draft;
-mod grouping;
+mod clustering;
+mod layout;
+mod merge;
+mod reorder;
+mod sections;
 mod select;
 mod sorted;
 mod term;
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 pub use bloom::IdHash;
+pub(super) use build::{Row, build};
 use bytemuck::Pod;
 pub use cells::Cells;
-pub(super) use draft::Draft;
-pub(super) use grouping::assign_cells;
+pub(super) use clustering::assign_cells;
+pub(super) use layout::group;
+pub(super) use merge::{Merged, Renumbering, merge};
+pub(super) use sections::{Draft, Outline, Section};
 pub use select::Selection;
 use sorted::Sorted;
 
 use super::buffer::Buffer;
-use super::disk::damaged;
-use super::format::{HEADER, Magic};
+use super::format::Magic;
 use crate::domain::{Attributes, Code, Id, Result, Width};
-use crate::hamming::{Line, Planes, TILE};
-
-/// The body is these, each starting on a cache line, and then the [`Footer`].
-#[derive(Clone, Copy)]
-enum Section {
-    Planes,
-    IdEntries,
-    IdRestarts,
-    IdFilter,
-    TermEntries,
-    TermRestarts,
-    /// For each rank, where its terms start in `ItemTerms`. Empty if no item has attributes.
-    ItemStarts,
-    ItemTerms,
-    /// For each term, where its rows start in `TermRows`.
-    TermStarts,
-    TermRows,
-    /// For each rank, where its bytes end in `Thumbnails`. Empty if no item has any.
-    ThumbnailEnds,
-    Thumbnails,
-    /// This and the rest are empty unless the segment is grouped.
-    RankOfRow,
-    RowOfRank,
-    LeastRankOfTile,
-    Cells,
-    Centres,
-}
-
-const SECTIONS: usize = Section::Centres as usize + 1;
-
-#[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
-#[repr(C)]
-struct Footer {
-    bits: u64,
-    rows: u64,
-    lengths: [u64; SECTIONS],
-}
+use crate::hamming::{Planes, TILE};
 
 /// Where a segment is on disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -73,31 +44,33 @@ pub(super) struct SegmentFile {
 
 pub struct Segment {
     bytes: Buffer,
-    sections: [Range<usize>; SECTIONS],
+    sections: [Range<usize>; sections::SECTIONS],
     width: Width,
     rows: usize,
     pub(super) file: Option<SegmentFile>,
+    digest: OnceLock<u64>,
 }
 
 impl Segment {
-    /// Checks every byte against the checksum, so that the accessors need not fail.
-    pub(super) fn open(bytes: Buffer, file: Option<SegmentFile>) -> Result<Self> {
-        let malformed = || damaged("its sections do not add up");
+    /// Checks every byte against the checksum, so that the accessors need not fail. `outline` reads
+    /// the body, in the way of its format.
+    pub(super) fn open(
+        bytes: Buffer,
+        file: Option<SegmentFile>,
+        outline: fn(&[u8]) -> Result<Outline>,
+    ) -> Result<Self> {
         let body = Magic::SEGMENT.unwrap(&bytes, file.map(|file| file.checksum))?;
-        let footer_at = body.len().checked_sub(size_of::<Footer>()).ok_or_else(malformed)?;
-        let footer: Footer = bytemuck::pod_read_unaligned(&body[footer_at..]);
+        let Outline { width, rows, sections } = outline(body)?;
+        Ok(Self { bytes, sections, width, rows, file, digest: OnceLock::new() })
+    }
 
-        let mut end = HEADER;
-        let sections = footer.lengths.map(|length| {
-            let section = end..end + (length as usize).min(body.len());
-            end = section.end.next_multiple_of(size_of::<Line>());
-            section
-        });
-        let width = Width::new(footer.bits as usize).map_err(|_| malformed())?;
-        if end != HEADER + footer_at {
-            return Err(malformed());
-        }
-        Ok(Self { bytes, sections, width, rows: footer.rows as usize, file })
+    pub(super) fn in_memory(draft: &Draft<'_>) -> Self {
+        Self::open(draft.to_buffer(), None, Outline::read).expect("a new segment is whole")
+    }
+
+    /// The XXH3 of its bytes.
+    pub(super) fn digest(&self) -> u64 {
+        *self.digest.get_or_init(|| xxhash_rust::xxh3::xxh3_64(&self.bytes))
     }
 
     /// Checks the bytes again, so that damage since opening is not copied under a new checksum.
@@ -123,7 +96,7 @@ impl Segment {
     }
 
     pub fn rank_of(&self, row: u32) -> u32 {
-        self.section(Section::RankOfRow).get(row as usize).copied().unwrap_or(row)
+        self.ranks_by_row().get(row as usize).copied().unwrap_or(row)
     }
 
     pub fn row_of(&self, rank: u32) -> u32 {
@@ -165,15 +138,23 @@ impl Segment {
         self.planes().code(self.row_of(rank))
     }
 
-    /// Empty if the item has none.
-    pub(super) fn thumbnail(&self, rank: u32) -> &[u8] {
-        let ends = self.section::<u64>(Section::ThumbnailEnds);
-        let end = |rank: u32| ends.get(rank as usize).map_or(0, |&end| end as usize);
-        &self.section(Section::Thumbnails)[rank.checked_sub(1).map_or(0, end)..end(rank)]
+    pub fn has_blobs(&self, rank: u32) -> bool {
+        self.blob_key(rank) != 0
     }
 
-    pub fn has_blobs(&self, rank: u32) -> bool {
-        !self.thumbnail(rank).is_empty()
+    /// Zero if the item has no blobs.
+    pub(super) fn blob_key(&self, rank: u32) -> u64 {
+        self.blob_keys().get(rank as usize).copied().unwrap_or(0)
+    }
+
+    /// By rank. Empty if no item has blobs.
+    pub(super) fn blob_keys(&self) -> &[u64] {
+        self.section(Section::BlobKeys)
+    }
+
+    /// Empty if every row is its rank.
+    fn ranks_by_row(&self) -> &[u32] {
+        self.section(Section::RankOfRow)
     }
 
     fn ids(&self) -> Sorted<'_> {
@@ -184,10 +165,6 @@ impl Segment {
     fn terms(&self) -> Sorted<'_> {
         let entries = self.section(Section::TermEntries);
         Sorted { entries, restarts: self.section(Section::TermRestarts) }
-    }
-
-    fn term_count(&self) -> usize {
-        self.section::<u32>(Section::TermStarts).len() - 1
     }
 
     fn terms_of(&self, rank: u32) -> &[u32] {

@@ -7,17 +7,30 @@ use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 
+use super::sections::{Draft, Section};
+use crate::domain::Result;
+use crate::store::spool::{Scratch, Spool};
+
 const RESTART: usize = 16;
 
-#[derive(Default)]
-pub(super) struct SortedWriter {
-    pub entries: Vec<u8>,
-    pub restarts: Vec<u64>,
+pub(super) struct SortedWriter<'a> {
+    entries: Spool<'a>,
+    restarts: Spool<'a>,
     pub len: usize,
     last: Vec<u8>,
 }
 
-impl SortedWriter {
+impl<'a> SortedWriter<'a> {
+    pub fn new(scratch: &'a Scratch) -> Self {
+        Self { entries: scratch.spool(), restarts: scratch.spool(), len: 0, last: Vec::new() }
+    }
+
+    pub fn finish(self, draft: &mut Draft<'_>, [entries, restarts]: [Section; 2]) -> Result<()> {
+        draft.own(entries, self.entries.finish()?);
+        draft.own(restarts, self.restarts.finish()?);
+        Ok(())
+    }
+
     /// Adds a key, under 64 KiB long and not less than the last, and returns its index.
     pub fn push(&mut self, key: &[u8]) -> u32 {
         if self.len > 0 && self.last == key {
@@ -32,10 +45,10 @@ impl SortedWriter {
             if length < 255 {
                 self.entries.push(length as u8);
             } else {
-                self.entries.extend([255, length as u8, (length >> 8) as u8]);
+                self.entries.extend(&[255, length as u8, (length >> 8) as u8]);
             }
         }
-        self.entries.extend_from_slice(&key[shared..]);
+        self.entries.extend(&key[shared..]);
         self.last.truncate(shared);
         self.last.extend_from_slice(&key[shared..]);
         self.len += 1;
@@ -82,16 +95,17 @@ impl<'a> Sorted<'a> {
     }
 
     /// Calls `visit(key, table, index)` with the keys of all the tables, in order.
-    pub fn merge(tables: impl Iterator<Item = Self>, mut visit: impl FnMut(&[u8], usize, u32)) {
+    pub fn merge(tables: impl Iterator<Item = Self>, mut visit: impl FnMut(&[u8], usize, u32) -> Result<()>) -> Result<()> {
         let cursors = tables.enumerate().map(|(table, sorted)| Head(sorted.cursor(0), table));
         let mut heads: BinaryHeap<_> =
             cursors.filter_map(|mut head| head.0.advance().map(|_| head)).collect();
         while let Some(mut head) = heads.peek_mut() {
-            visit(&head.0.key, head.1, head.0.next - 1);
+            visit(&head.0.key, head.1, head.0.next - 1)?;
             if head.0.advance().is_none() {
                 PeekMut::pop(head);
             }
         }
+        Ok(())
     }
 
     fn cursor(&self, restart: usize) -> Cursor<'a> {
@@ -164,12 +178,14 @@ mod tests {
     #[test]
     fn lookups_agree_with_a_sorted_vector() {
         let key = |n: usize| format!("{}{n}", "x".repeat(n * 37 % 600)).into_bytes();
+        let scratch = &Scratch::MEMORY;
         for count in [0, 1, 16, 17, 200] {
             let mut keys: Vec<_> = (0..count).map(key).collect();
             keys.sort();
-            let mut writer = SortedWriter::default();
+            let mut writer = SortedWriter::new(scratch);
             keys.iter().for_each(|key| _ = writer.push(key));
-            let table = Sorted { entries: &writer.entries, restarts: &writer.restarts };
+            let [entries, restarts] = [writer.entries, writer.restarts].map(|s| s.finish().unwrap());
+            let table = Sorted { entries: &entries, restarts: bytemuck::cast_slice(&restarts) };
             for probe in (0..250).map(key).chain([vec![], vec![255]]) {
                 let expected = keys.binary_search(&probe).map(|i| i as u32).map_err(|i| i as u32);
                 assert_eq!(table.search(&probe), expected);

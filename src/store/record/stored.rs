@@ -1,4 +1,4 @@
-//! Writes as they are stored in the log and in a bucket.
+//! The stored form of a write.
 //!
 //! These types are the format, in postcard encoding: fields and variants go by position, so none is
 //! ever moved or removed, and new variants go at the end. The rest of the store never sees them.
@@ -8,48 +8,14 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::disk::damaged;
-use super::format::{Version, check_skippable};
-use super::format1;
-use super::op::{ModelRef, Op, Write};
-use super::requests::RequestId;
+use crate::store::disk::damaged;
+use crate::store::format::check_skippable;
+use crate::store::op::{ModelRef, Op, Write};
+use crate::store::requests::RequestId;
 use crate::domain::{Attributes, BlobKind, Code, Id, Item, Name, Result, Value, Width};
 
-/// Writes that were committed together: a frame of a log file, or an object of a bucket's log.
-pub struct Record {
-    /// The sequence number before the first write's.
-    pub follows: u64,
-    pub writes: Vec<Write>,
-}
-
-impl Record {
-    /// Encodes a record in the current version.
-    pub fn encode(follows: u64, writes: &[&Write]) -> Vec<u8> {
-        let writes: Vec<_> = writes.iter().map(|&write| StoredWrite::from(write)).collect();
-        postcard::to_stdvec(&(follows, writes)).expect("writes are plain data")
-    }
-
-    /// `version` is that of the file or object which holds the record.
-    pub fn decode(version: Version, bytes: &[u8]) -> Result<Self> {
-        if version == format1::VERSION {
-            return format1::record(bytes);
-        }
-        let (follows, writes): (_, Vec<StoredWrite<'_>>) =
-            postcard::from_bytes(bytes).map_err(damaged)?;
-        let writes = writes.into_iter().map(Write::try_from).collect::<Result<_>>()?;
-        Ok(Self { follows, writes })
-    }
-
-    pub(super) fn check_follows(&self, sequence: u64) -> Result<()> {
-        if self.follows == sequence {
-            return Ok(());
-        }
-        Err(damaged(format!("the writes before it, from number {}, are missing", sequence + 1)))
-    }
-}
-
 #[derive(Serialize, Deserialize)]
-struct StoredWrite<'a> {
+pub(super) struct StoredWrite<'a> {
     request: Option<[u8; 16]>,
     #[serde(borrow)]
     op: StoredOp<'a, StoredItem<'a>>,
@@ -57,7 +23,7 @@ struct StoredWrite<'a> {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum StoredOp<'a, I> {
+pub(in crate::store) enum StoredOp<'a, I> {
     Create { name: &'a str, bits: usize, model: Option<(&'a str, &'a str)>, thumbnails: bool },
     SetThumbnails { name: &'a str, thumbnails: bool },
     Drop { name: &'a str },
@@ -79,7 +45,7 @@ struct StoredItem<'a> {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct StoredAttributes<'a>(#[serde(borrow)] Vec<(&'a str, StoredValue<'a>)>);
+pub(in crate::store) struct StoredAttributes<'a>(#[serde(borrow)] Vec<(&'a str, StoredValue<'a>)>);
 
 #[derive(Serialize, Deserialize)]
 enum StoredValue<'a> {
@@ -91,7 +57,7 @@ enum StoredValue<'a> {
 
 /// Tagged fields that a later release may add, such as an item's further codes.
 #[derive(Default, Serialize, Deserialize)]
-struct Extensions<'a>(#[serde(borrow)] Vec<(u32, Raw<'a>)>);
+struct Extensions<'a>(#[serde(borrow)] Vec<(u64, Raw<'a>)>);
 
 impl Extensions<'_> {
     fn skip(&self) -> Result<()> {
@@ -158,7 +124,7 @@ impl TryFrom<StoredWrite<'_>> for Write {
 }
 
 impl<I> StoredOp<'_, I> {
-    pub(super) fn read(self, read_item: impl Fn(I) -> Result<Item>) -> Result<Op> {
+    pub(in crate::store) fn read(self, read_item: impl Fn(I) -> Result<Item>) -> Result<Op> {
         let name = |text| Name::new(text).map_err(damaged);
         Ok(match self {
             Self::Create { name: own, bits, model, thumbnails } => Op::Create {
@@ -196,7 +162,7 @@ impl<I> StoredOp<'_, I> {
     }
 }
 
-pub(super) fn id(text: &str) -> Result<Id> {
+pub(in crate::store) fn id(text: &str) -> Result<Id> {
     Id::new(text).map_err(damaged)
 }
 
