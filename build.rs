@@ -16,6 +16,8 @@ fn compile_service() -> Result<(), Box<dyn Error>> {
     let for_reflection = Path::new(&std::env::var("OUT_DIR")?).join("lookalike.descriptors");
     std::fs::write(for_reflection, compiler.encode_file_descriptor_set())?;
     compiler.open_file("lookalike/node/v1/node.proto")?;
+    let for_costs = Path::new(&std::env::var("OUT_DIR")?).join("all.descriptors");
+    std::fs::write(for_costs, compiler.encode_file_descriptor_set())?;
     tonic_prost_build::configure().bytes(".").compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

@@ -46,6 +46,7 @@ struct Metrics {
     batch_sizes: Histograms,
     queues: [Gauge; QUEUES.len()],
     calls: Gauge,
+    arriving_bytes: Gauge,
     shed: Counter,
     upkeep_failures: Counter,
     log_failures: Counter,
@@ -89,7 +90,14 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         "Shards that no node is known to be serving",
         missing_shards.clone(),
     );
+    let arriving_bytes = Gauge::default();
+    registry.register(
+        "arriving_bytes",
+        "Memory held by large requests that have partly arrived",
+        arriving_bytes.clone(),
+    );
     Metrics {
+        arriving_bytes,
         log_failures,
         missing_shards,
         registry,
@@ -157,6 +165,10 @@ pub fn call_ended(method: &'static str, code: &'static str, took: Duration) {
 pub fn shed(things: &str) -> Error {
     METRICS.shed.inc();
     Error::unavailable(format!("the server is busy with too many {things}; try again shortly"))
+}
+
+pub fn add_arriving_bytes(change: i64) {
+    METRICS.arriving_bytes.inc_by(change);
 }
 
 pub fn upkeep_failed() {

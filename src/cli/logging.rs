@@ -21,7 +21,7 @@ pub struct Logging {
     #[arg(long, env = "LOOKALIKE_LOG_FORMAT", value_name = "FORMAT")]
     log_format: Option<LogFormat>,
 
-    /// Send OpenTelemetry traces to this collector, over gRPC [default: $OTEL_EXPORTER_OTLP_ENDPOINT, or else none]
+    /// Send OpenTelemetry traces to this collector [default: $OTEL_EXPORTER_OTLP_ENDPOINT, or else none]
     #[arg(long, env = "LOOKALIKE_OTLP_ENDPOINT", value_name = "URL")]
     otlp_endpoint: Option<String>,
 }
@@ -40,10 +40,7 @@ impl Logging {
     }
 
     pub fn start(&self) -> Result<Option<Traces>> {
-        let standard = std::env::var("OTEL_EXPORTER_OTLP_ENDPOINT").ok();
-        let endpoint =
-            self.otlp_endpoint.clone().or(standard).filter(|endpoint| !endpoint.is_empty());
-        let traces = endpoint.as_deref().map(Traces::new).transpose()?;
+        let traces = Traces::start(self.otlp_endpoint.as_deref())?;
         self.install(traces.as_ref())?;
         Ok(traces)
     }

@@ -81,6 +81,7 @@ impl Serve {
             () = &mut stopped => {}
         }
         server.shut_down(delay).await?;
+        tracing::info!("stopped");
         if let Some(traces) = traces {
             traces.flush().await;
         }

@@ -1,10 +1,10 @@
 //! The `ImageSearch` service.
 
-use futures::FutureExt;
 use futures::stream::try_unfold;
+use futures::{FutureExt, TryStreamExt};
 use tonic::{Request, Streaming};
 
-use super::{Holds, Replies, Reply, Services, respond, stream};
+use super::{Inbox, Replies, Reply, Services, respond, stream};
 use crate::domain::Error;
 use crate::engine;
 use crate::wire::WriteRequest;
@@ -27,18 +27,16 @@ impl ImageSearch for Services {
         &self,
         requests: Request<Streaming<InsertRequest>>,
     ) -> Reply<Self::InsertStream> {
-        let holds = requests.extensions().get::<Holds>().cloned().unwrap_or_default();
-        let reading = (requests.into_inner(), holds, self.draining().boxed());
-        let requests = try_unfold(reading, |(mut messages, holds, mut draining)| async {
-            let message = tokio::select! {
+        let reading = (Inbox::open(requests), self.draining().boxed());
+        let requests = try_unfold(reading, |(mut messages, mut draining)| async {
+            let next = tokio::select! {
                 biased;
                 () = &mut draining => return Err(Error::unavailable(STOPPING)),
-                message = messages.message() => message?,
+                next = messages.try_next() => next?,
             };
-            let request = message.map(engine::InsertRequest::try_from).transpose()?;
-            let request =
-                request.map(|request| engine::InsertRequest { room: holds.pop(), ..request });
-            Ok(request.map(|request| (request, (messages, holds, draining))))
+            let Some((message, room)) = next else { return Ok(None) };
+            let request = engine::InsertRequest { room, ..message.try_into()? };
+            Ok(Some((request, (messages, draining))))
         });
         stream("Insert", Ok(self.engine()?.insert(requests)))
     }

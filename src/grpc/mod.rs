@@ -4,15 +4,16 @@ mod collections;
 mod image_search;
 mod node;
 
-use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
+use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
+use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, watch};
 use tonic::service::Routes;
-use tonic::{Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 
 use crate::cluster::messages::node_service_server::NodeServiceServer;
 use crate::domain::{Error, Result};
@@ -31,18 +32,37 @@ pub struct Services {
     draining: watch::Sender<bool>,
 }
 
-/// The room in memory that each message of a call was given, oldest first. A server that limits
-/// memory puts this in a request's extensions.
-#[derive(Clone, Default)]
-pub struct Holds(Arc<Mutex<VecDeque<Option<OwnedSemaphorePermit>>>>);
+/// A whole message that has not been parsed, and its share of the server's memory.
+pub struct Received {
+    pub bytes: Bytes,
+    pub room: Option<OwnedSemaphorePermit>,
+}
 
-impl Holds {
-    pub fn push(&self, room: Option<OwnedSemaphorePermit>) {
-        self.0.lock().push_back(room);
+/// The messages of a client's stream. A server that limits memory reads them itself, and puts this
+/// in the request's extensions. tonic's own reader would keep a buffer as large as the stream's
+/// largest message for as long as the stream is open.
+#[derive(Clone)]
+pub struct Inbox(Arc<Mutex<Option<BoxStream<'static, Result<Received, Status>>>>>);
+
+impl Inbox {
+    pub fn new(messages: BoxStream<'static, Result<Received, Status>>) -> Self {
+        Self(Arc::new(Mutex::new(Some(messages))))
     }
 
-    fn pop(&self) -> Option<OwnedSemaphorePermit> {
-        self.0.lock().pop_front().flatten()
+    /// A request's messages, each with its memory if the server counts that.
+    fn open<M: Message + Default + 'static>(
+        request: Request<Streaming<M>>,
+    ) -> BoxStream<'static, Result<(M, Option<OwnedSemaphorePermit>), Status>> {
+        let Some(messages) = request.extensions().get::<Self>().and_then(|it| it.0.lock().take())
+        else {
+            return request.into_inner().map_ok(|message| (message, None)).boxed();
+        };
+        let parse = |received: Result<Received, Status>| {
+            let Received { bytes, room } = received?;
+            let malformed = |error| Status::invalid_argument(format!("{error}"));
+            Ok((M::decode(bytes).map_err(malformed)?, room))
+        };
+        messages.map(parse).boxed()
     }
 }
 

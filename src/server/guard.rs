@@ -1,29 +1,35 @@
 //! What stands in front of every call, by gRPC or by HTTP: the key, the limits, and the record.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
-use futures::{Stream, TryStreamExt, stream};
+use bytes::Bytes;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use http::HeaderMap;
 use http_body_util::BodyExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::{Code, Status};
 use tracing::{Instrument, Span};
 
-use super::budget::Budget;
+use super::deadline::Deadline;
 use super::keys::{Access, Keys};
+use super::memory::Budget;
+use super::receive::Messages;
 use super::traces;
+use crate::blocking::spawn_bulk;
 use crate::domain::{Error, Result};
-use crate::grpc::Holds;
+use crate::grpc::{Inbox, Received};
 use crate::metrics::{self, Counted};
-use crate::wire::code_name;
+use crate::picture::Limits;
+use crate::status::code_name;
+use crate::wire::Shape;
 
 /// A method that is not listed needs the read-write key.
-const METHODS: [(&str, Access); 20] = [
+const METHODS: &[(&str, Access)] = &[
     ("Search", Access::Read),
     ("BatchSearch", Access::Read),
     ("Encode", Access::Read),
@@ -51,7 +57,8 @@ const METHODS: [(&str, Access); 20] = [
 pub struct Capacity {
     /// Calls other than `Insert`, which may have a quarter as many again.
     pub calls: usize,
-    /// The bytes of large requests: half for `Insert`, and half for the other calls.
+    /// The memory of large requests once they are parsed, and as much again while they arrive: half
+    /// for `Insert`, and half for the other calls.
     pub request_bytes: usize,
 }
 
@@ -65,6 +72,7 @@ impl Default for Capacity {
 /// cluster's peers, or two full nodes would each wait for the other.
 pub(super) struct Guard {
     pub keys: Keys,
+    limits: Limits,
     inserts: Share,
     peers: Share,
     others: Share,
@@ -72,20 +80,21 @@ pub(super) struct Guard {
 
 struct Share {
     calls: Arc<Semaphore>,
-    bytes: Budget,
+    bytes: Arc<Budget>,
 }
 
 impl Guard {
-    pub fn new(keys: Keys, capacity: Capacity, largest_request: usize) -> Arc<Self> {
-        let share = |calls| Share {
+    pub fn new(keys: Keys, capacity: Capacity, limits: Limits) -> Arc<Self> {
+        let share = |calls, is_patient| Share {
             calls: Arc::new(Semaphore::new(calls)),
-            bytes: Budget::new(capacity.request_bytes / 2, largest_request),
+            bytes: Budget::new(capacity.request_bytes / 2, is_patient),
         };
         Arc::new(Self {
             keys,
-            inserts: share(capacity.calls.div_ceil(4)),
-            peers: share(capacity.calls * 4),
-            others: share(capacity.calls),
+            limits,
+            inserts: share(capacity.calls.div_ceil(4), true),
+            peers: share(capacity.calls * 4, false),
+            others: share(capacity.calls, false),
         })
     }
 
@@ -94,7 +103,7 @@ impl Guard {
         &self,
         call: &Call,
         headers: &HeaderMap,
-    ) -> Result<(OwnedSemaphorePermit, &Budget)> {
+    ) -> Result<(OwnedSemaphorePermit, &Arc<Budget>)> {
         self.keys.authorise(headers, call.access)?;
         let share = match call.method {
             "Insert" => &self.inserts,
@@ -105,25 +114,31 @@ impl Guard {
         Ok((place, &share.bytes))
     }
 
-    /// Lets a gRPC call in. It keeps its place, and its bytes, for as long as the result lives.
-    fn admit_messages(
-        &self,
-        call: &Call,
-        request: Request,
-    ) -> Result<(Request, Option<(OwnedSemaphorePermit, Holds)>)> {
+    /// Lets a gRPC call in, and hands on only messages that are whole and paid for.
+    async fn pass(&self, call: &Call, request: Request, next: Next) -> Result<Response, Status> {
         let (place, budget) = self.admit(call, request.headers())?;
+        let (mut head, body) = request.into_parts();
+        let shape = Shape::of(head.uri.path());
+        let shape = shape.ok_or_else(|| Status::unimplemented("there is no such method"))?;
+        let messages = Messages::new(body, budget.clone(), shape, &self.limits);
 
-        // A stream outlives its handler, so its body carries its place, and each of its messages
-        // gives its bytes back once it has been dealt with.
-        let holds = Holds::default();
-        let (streaming, unary) = if call.is_insert() {
-            (Some(place), None)
-        } else {
-            (None, Some((place, holds.clone())))
-        };
-        let mut request = request.map(|body| budget.meter(body, holds.clone(), streaming));
-        request.extensions_mut().insert(holds);
-        Ok((request, unary))
+        if shape.is_stream {
+            // A stream outlives its handler, so it carries the call's place.
+            let messages = stream::try_unfold((messages, place), async |(mut messages, place)| {
+                let next = messages.next(Duration::MAX).await?;
+                Ok(next.map(|next| (next, (messages, place))))
+            });
+            head.extensions.insert(Inbox::new(messages.boxed()));
+            return Ok(next.run(Request::from_parts(head, Body::empty())).await);
+        }
+        let Received { bytes, room } = messages.only().await?;
+        let prefix = [&[0][..], &(bytes.len() as u32).to_be_bytes()].concat();
+        let body = stream::iter([Bytes::from(prefix), bytes].map(Ok::<_, Status>));
+        let answering = next.run(Request::from_parts(head, Body::from_stream(body)));
+        Ok(match room {
+            None => answering.await,
+            Some(_held) => spawn_bulk(answering).await,
+        })
     }
 }
 
@@ -135,15 +150,13 @@ pub(super) async fn guard(
 ) -> Response {
     let path = request.uri().path();
     let mut call = Call::begin(path.rsplit('/').next().unwrap_or(path), path, request.headers());
-    let response = match guard.admit_messages(&call, request) {
-        Ok((request, _held)) => next.run(request).instrument(call.span()).await,
-        Err(error) => Status::from(error).into_http(),
-    };
+    let answering = guard.pass(&call, request, next).instrument(call.span());
+    let response = call.deadline.limit(answering).await.flatten().unwrap_or_else(Status::into_http);
     if call.note(response.headers()) {
         return response;
     }
     response.map(|body| {
-        Body::new(body.map_frame(move |frame| {
+        Body::new(call.deadline.limit_body(body).map_frame(move |frame| {
             frame.trailers_ref().map(|trailers| call.note(trailers));
             frame
         }))
@@ -156,19 +169,21 @@ pub(super) struct Call {
     access: Access,
     code: Code,
     started: Instant,
+    deadline: Deadline,
     span: Span,
     _open: Counted,
 }
 
 impl Call {
     pub fn begin(name: &str, path: &str, headers: &HeaderMap) -> Self {
-        let known = METHODS.into_iter().find(|&(method, _)| method == name);
+        let known = METHODS.iter().copied().find(|&(method, _)| method == name);
         let (method, access) = known.unwrap_or(("unknown", Access::Write));
         Self {
             method,
             access,
             code: Code::Cancelled,
             started: Instant::now(),
+            deadline: Deadline::of(headers),
             span: traces::span(path, method, headers),
             _open: metrics::call_began(),
         }
@@ -176,10 +191,6 @@ impl Call {
 
     pub fn span(&self) -> Span {
         self.span.clone()
-    }
-
-    fn is_insert(&self) -> bool {
-        self.method == "Insert"
     }
 
     /// Says whether the headers hold a gRPC status.
@@ -215,6 +226,9 @@ impl Call {
 
 impl Drop for Call {
     fn drop(&mut self) {
+        if self.code == Code::Cancelled && self.deadline.is_due() {
+            self.code = Code::DeadlineExceeded;
+        }
         traces::end(&self.span, self.code);
         metrics::call_ended(self.method, code_name(self.code), self.started.elapsed());
     }

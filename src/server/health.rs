@@ -1,8 +1,6 @@
 //! `grpc.health.v1`: alive from the first moment, and ready only while calls are welcome.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-
+use tokio::sync::watch;
 use tonic_health::ServingStatus;
 use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
@@ -13,12 +11,21 @@ const LIVENESS: &str = "liveness";
 const READINESS: [&str; 4] =
     ["", "readiness", image_search_server::SERVICE_NAME, collections_server::SERVICE_NAME];
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Phase {
+    Starting,
+    Ready,
+    /// It has been ready, and its clients should now go elsewhere.
+    NotReady,
+    Stopping,
+}
+
 /// Every port has a reporter of its own, so that one can close while another still answers.
 #[derive(Clone)]
 pub(super) struct Health {
     pub public: HealthReporter,
     pub probes: HealthReporter,
-    ready: Arc<AtomicBool>,
+    pub phase: watch::Sender<Phase>,
 }
 
 impl Health {
@@ -26,7 +33,7 @@ impl Health {
         let health = Self {
             public: HealthReporter::new(),
             probes: HealthReporter::new(),
-            ready: Arc::default(),
+            phase: watch::Sender::new(Phase::Starting),
         };
         for reporter in [&health.public, &health.probes] {
             reporter.set_service_status(LIVENESS, ServingStatus::Serving).await;
@@ -36,7 +43,11 @@ impl Health {
     }
 
     pub async fn set_ready(&self, ready: bool) {
-        self.ready.store(ready, Ordering::Relaxed);
+        self.phase.send_modify(|phase| match (*phase, ready) {
+            (Phase::Starting | Phase::NotReady, true) => *phase = Phase::Ready,
+            (Phase::Ready, false) => *phase = Phase::NotReady,
+            _ => {}
+        });
         let status = if ready { ServingStatus::Serving } else { ServingStatus::NotServing };
         for (reporter, service) in itertools::iproduct!([&self.public, &self.probes], READINESS) {
             reporter.set_service_status(service, status).await;
@@ -44,11 +55,12 @@ impl Health {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.ready.load(Ordering::Relaxed)
+        *self.phase.borrow() == Phase::Ready
     }
 
-    /// Ends the public port's `Watch` calls, which would otherwise hold up its draining.
-    pub async fn end_watches(&self) {
+    /// Closes the public ports, and ends their `Watch` calls, which would hold up the draining.
+    pub async fn stop(&self) {
+        self.phase.send_replace(Phase::Stopping);
         for service in READINESS.into_iter().chain([LIVENESS]) {
             self.public.clone().clear_service_status(service).await;
         }

@@ -1,11 +1,14 @@
 //! The services on the network: ports, TLS, keys, limits on load, health, and an orderly stop.
 
-mod budget;
+mod connection;
+mod deadline;
 mod guard;
 mod health;
 mod keys;
+mod memory;
 mod origin;
 mod port;
+mod receive;
 mod tls;
 mod traces;
 mod web;
@@ -15,22 +18,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::middleware::from_fn_with_state;
+use connection::Site;
 use futures::future::{OptionFuture, join_all};
 pub use guard::Capacity;
 use guard::Guard;
-use health::Health;
+use health::{Health, Phase};
 pub use keys::{Keys, read_keys};
 use port::Port;
 use tls::Tls;
 pub use tls::TlsFiles;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tonic::service::Routes;
 pub use traces::Traces;
 use web::Web;
 
-use crate::domain::{Error, Result};
+use crate::blocking;
+use crate::domain::{Context, Error, Result};
 use crate::engine::Engine;
-use crate::grpc::{Services, largest_request};
+use crate::grpc::Services;
 use crate::picture::Limits;
 use crate::wire::DESCRIPTORS;
 
@@ -62,6 +68,7 @@ pub struct Server {
 impl Server {
     /// Starts listening: alive, and not yet ready.
     pub async fn bind(config: Config) -> Result<Self> {
+        port::raise_open_file_limit();
         let optional = async |address: &Option<String>, option| {
             OptionFuture::from(address.as_deref().map(|address| Port::bind(address, option)))
                 .await
@@ -80,17 +87,15 @@ impl Server {
         let shown = |port: &Option<Port>| port.as_ref().map(|port| port.address.to_string());
         tracing::info!(%address, http = shown(&http), health = shown(&probes), tls = tls.is_some(), "listening");
 
-        let guard =
-            Guard::new(config.keys.clone(), config.capacity, largest_request(&config.limits));
-        let builder = tonic::transport::Server::builder;
-        let ageing =
-            config.max_connection_age.map_or(builder(), |age| builder().max_connection_age(age));
-        let mut public = vec![grpc.serve(
-            ageing,
-            config.routes(&services, &health, guard.clone()),
-            tls.clone(),
-            services.draining(),
-        )];
+        let guard = Guard::new(config.keys.clone(), config.capacity, config.limits);
+        let site = Site {
+            routes: config.routes(&services, &health, guard.clone()).prepare().into_axum_router(),
+            tls,
+            accepts_http1: false,
+            max_age: config.max_connection_age,
+            phase: health.phase.subscribe(),
+        };
+        let mut public = vec![grpc.serve(site.clone())];
         public.extend(http.map(|port| {
             let local_only = port.is_loopback() && !config.authenticates();
             let web = Web {
@@ -100,11 +105,17 @@ impl Server {
                 limits: config.limits,
                 local_only,
             };
-            port.serve(builder().accept_http1(true), web.routes().into(), tls, services.draining())
+            port.serve(Site { routes: web.routes(), accepts_http1: true, ..site.clone() })
         }));
-        let only_health = Routes::new(health::service(&health.probes));
-        let probes =
-            probes.map(|port| port.serve(builder(), only_health, None, std::future::pending()));
+        // Probes are answered until the process ends, whatever its phase.
+        let routes = Routes::new(health::service(&health.probes));
+        let site = Site {
+            routes: routes.into_axum_router(),
+            tls: None,
+            phase: watch::channel(Phase::Ready).1,
+            ..site
+        };
+        let probes = probes.map(|port| port.serve(site));
         Ok(Self { address, services, health, public, probes })
     }
 
@@ -137,14 +148,14 @@ impl Server {
         self.health.set_ready(false).await;
         tokio::time::sleep(delay).await;
         self.services.drain();
-        self.health.end_watches().await;
+        self.health.stop().await;
         if tokio::time::timeout(DRAIN, join_all(self.public)).await.is_err() {
             tracing::warn!("some calls were still open, and will be cut off");
         }
         let engine = self.services.engine().ok().cloned();
-        let closed = tokio::task::spawn_blocking(move || engine.map(|engine| engine.close())).await;
+        let closed = blocking::run(move || Ok(engine.map(|engine| engine.close()))).await;
         self.probes.inspect(JoinHandle::abort);
-        closed.map(drop).map_err(|_| Error::internal("the store did not close cleanly"))
+        closed.map(drop).context(|| "the store did not close cleanly")
     }
 }
 

@@ -1,27 +1,13 @@
-//! One listening port, in plain text or over TLS.
+//! One listening port.
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use futures::{FutureExt, Stream, StreamExt, stream};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinHandle;
-use tokio::time::timeout;
-use tonic::service::Routes;
-use tonic::transport::Server;
+use tokio::task::{JoinHandle, JoinSet};
 
-use super::tls::Tls;
+use super::connection::Site;
 use crate::domain::{Context, Result};
-
-const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
-const HANDSHAKES: usize = 1024;
-
-/// What a call may have sent that the server has not read.
-const STREAM_WINDOW: u32 = 1 << 20;
-const STREAMS: u32 = 1024;
-
-/// Pings find the peers that vanished without closing.
-const PING_EVERY: Duration = Duration::from_secs(60);
 
 pub(super) struct Port {
     listener: TcpListener,
@@ -41,66 +27,44 @@ impl Port {
         self.address.ip().to_canonical().is_loopback()
     }
 
-    /// Serves until `stop`, and ends once the calls in progress have.
-    pub fn serve(
-        self,
-        server: Server,
-        routes: Routes,
-        tls: Option<Tls>,
-        stop: impl Future<Output = ()> + Send + 'static,
-    ) -> JoinHandle<()> {
-        // The connection's window holds all its calls' windows, so that one which is being held
-        // back never stalls its neighbours.
-        let server = server
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(STREAM_WINDOW * STREAMS)
-            .max_concurrent_streams(STREAMS)
-            .http2_keepalive_interval(Some(PING_EVERY));
-        let plain = self.connections();
-        let serving = match tls {
-            None => server
-                .serve_with_incoming_shutdown(
-                    routes.prepare(),
-                    plain.map(std::io::Result::Ok),
-                    stop,
-                )
-                .boxed(),
-            Some(tls) => {
-                let handshakes =
-                    plain.map(move |socket| timeout(HANDSHAKE_TIME, tls.acceptor().accept(socket)));
-                let secure =
-                    handshakes.buffer_unordered(HANDSHAKES).filter_map(async |handshake| {
-                        let stream = handshake
-                            .ok()?
-                            .inspect_err(|error| tracing::debug!(%error, "a TLS handshake failed"));
-                        stream.ok().map(std::io::Result::Ok)
-                    });
-                server.serve_with_incoming_shutdown(routes.prepare(), secure, stop).boxed()
-            }
-        };
-        tokio::spawn(
-            serving.map(|ended| {
-                _ = ended.inspect_err(|error| tracing::error!(%error, "a port closed"))
-            }),
-        )
-    }
-
-    fn connections(self) -> impl Stream<Item = TcpStream> {
-        stream::unfold(self.listener, |listener| async {
+    /// Serves until the site is stopping, and ends once its connections have.
+    pub fn serve(self, site: Site) -> JoinHandle<()> {
+        tokio::spawn(async move {
+            let mut connections = JoinSet::new();
             loop {
-                match listener
-                    .accept()
-                    .await
-                    .and_then(|(socket, _)| socket.set_nodelay(true).map(|()| socket))
-                {
-                    Ok(socket) => return Some((socket, listener)),
-                    // Most often there are no file descriptors left, and asking again at once would spin.
-                    Err(error) => {
-                        tracing::warn!(%error, "cannot accept a connection");
-                        tokio::time::sleep(Duration::from_millis(100)).await;
-                    }
+                tokio::select! {
+                    socket = self.accept() => drop(connections.spawn(site.clone().serve(socket))),
+                    Some(_) = connections.join_next() => {}
+                    () = site.stopping() => break,
                 }
             }
+            drop(self);
+            while connections.join_next().await.is_some() {}
         })
+    }
+
+    async fn accept(&self) -> TcpStream {
+        loop {
+            let accepted = self.listener.accept().await;
+            match accepted.and_then(|(socket, _)| socket.set_nodelay(true).map(|()| socket)) {
+                Ok(socket) => return socket,
+                // Most often there are no file descriptors left, and asking again at once would spin.
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+}
+
+/// Each connection takes a file descriptor, and the usual soft limit is only 1,024.
+pub(super) fn raise_open_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let Rlimit { current: Some(soft), maximum } = getrlimit(Resource::Nofile) else { return };
+    // macOS reports no hard limit, yet refuses more than 10,240.
+    let wanted = maximum.unwrap_or(10_240).max(soft);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }) {
+        tracing::warn!(%error, limit = soft, "cannot raise the limit on open files");
     }
 }

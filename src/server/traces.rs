@@ -4,7 +4,7 @@
 use http::HeaderMap;
 use opentelemetry::propagation::{Extractor, TextMapPropagator};
 use opentelemetry::trace::TracerProvider;
-use opentelemetry_otlp::{SpanExporter, WithExportConfig, WithTonicConfig};
+use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig, WithTonicConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::SdkTracerProvider;
@@ -17,29 +17,64 @@ use tracing_subscriber::Layer;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::registry::LookupSpan;
 
+use crate::blocking;
 use crate::domain::{Error, Result};
 
 /// Sends spans to a collector in the background.
 pub struct Traces(SdkTracerProvider);
 
 impl Traces {
-    /// `endpoint` speaks OTLP over gRPC.
-    pub fn new(endpoint: &str) -> Result<Self> {
-        let mut exporter = SpanExporter::builder().with_tonic().with_endpoint(endpoint);
-        if endpoint.starts_with("https:") {
-            exporter = exporter.with_tls_config(ClientTlsConfig::new().with_native_roots());
+    /// Follows the standard `OTEL_*` variables, which `endpoint` overrules. Nothing is traced unless
+    /// one or the other names a collector.
+    pub fn start(endpoint: Option<&str>) -> Result<Option<Self>> {
+        let is = |name, value| variable(name).is_some_and(|set| set.eq_ignore_ascii_case(value));
+        if is("OTEL_SDK_DISABLED", "true") || is("OTEL_TRACES_EXPORTER", "none") {
+            return Ok(None);
         }
-        let exporter = exporter
-            .build()
-            .map_err(|error| Error::invalid(format!("--otlp-endpoint {endpoint}: {error}")))?;
-        let name = std::env::var("OTEL_SERVICE_NAME").unwrap_or("lookalike".into());
+        let (base, is_whole) = match (endpoint, variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")) {
+            (Some(given), _) => (Some(given.to_owned()), false),
+            (None, None) => (variable("OTEL_EXPORTER_OTLP_ENDPOINT"), false),
+            (None, whole) => (whole, true),
+        };
+        let Some(endpoint) = base.filter(|endpoint| !endpoint.is_empty()) else { return Ok(None) };
+        let protocol = variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL")
+            .or_else(|| variable("OTEL_EXPORTER_OTLP_PROTOCOL"));
+        // The exporters read the variables for headers and timeouts themselves.
+        let exporter = match protocol.map(|name| name.to_ascii_lowercase()).as_deref() {
+            None | Some("grpc") => {
+                let mut exporter = SpanExporter::builder().with_tonic().with_endpoint(&endpoint);
+                if endpoint.starts_with("https:") {
+                    exporter = exporter.with_tls_config(ClientTlsConfig::new().with_native_roots());
+                }
+                exporter.build()
+            }
+            Some("http/protobuf") => {
+                #[allow(deprecated, reason = "the post-quantum provider needs a large C library")]
+                let _already = rustls::crypto::ring::default_provider().install_default();
+                let url = match is_whole {
+                    true => endpoint.clone(),
+                    false => format!("{}/v1/traces", endpoint.trim_end_matches('/')),
+                };
+                let exporter = SpanExporter::builder().with_http().with_endpoint(url);
+                exporter.with_protocol(Protocol::HttpBinary).build()
+            }
+            Some(other) => {
+                return Err(Error::invalid(format!(
+                    "OTEL_EXPORTER_OTLP_PROTOCOL is {other:?}; use grpc or http/protobuf"
+                )));
+            }
+        };
+        let exporter = exporter.map_err(|error| {
+            Error::invalid(format!("cannot send traces to {endpoint}: {error}"))
+        })?;
+        let name = variable("OTEL_SERVICE_NAME").unwrap_or("lookalike".into());
         let resource = Resource::builder().with_service_name(name).build();
-        Ok(Self(
+        Ok(Some(Self(
             SdkTracerProvider::builder()
                 .with_resource(resource)
                 .with_batch_exporter(exporter)
                 .build(),
-        ))
+        )))
     }
 
     pub fn layer<S: Subscriber + for<'a> LookupSpan<'a>>(&self) -> impl Layer<S> + use<S> {
@@ -50,8 +85,13 @@ impl Traces {
 
     /// Sends the spans that are still waiting.
     pub async fn flush(self) {
-        _ = tokio::task::spawn_blocking(move || self.0.shutdown()).await;
+        _ = blocking::run(move || Ok(self.0.shutdown())).await;
     }
+}
+
+/// The standard treats an empty variable as unset.
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 pub(super) fn span(path: &str, method: &str, headers: &HeaderMap) -> Span {

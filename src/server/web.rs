@@ -17,7 +17,7 @@ use tracing::Instrument;
 use super::guard::{Call, Guard};
 use super::health::Health;
 use super::keys::Access;
-use super::origin;
+use super::{origin, receive};
 use crate::domain::{Error, Result};
 use crate::grpc::Services;
 use crate::metrics;
@@ -71,7 +71,7 @@ async fn answer(web: Web, route: Route, request: Request) -> Result<Reply> {
         let engine = web.services.engine()?.clone();
         let length = head.headers.get(header::CONTENT_LENGTH);
         let length = length.and_then(|length| length.to_str().ok()?.parse().ok());
-        let (file, _room) = budget.read_file(&mut body, length, &web.limits).await?;
+        let (file, _room) = receive::file(&mut body, length, budget, &web.limits).await?;
         route.answer(engine, head.uri.query().unwrap_or_default(), file).await
     };
     let outcome = answering.instrument(call.span()).await;

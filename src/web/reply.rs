@@ -14,7 +14,7 @@ use serde_json::json;
 use tonic::Status;
 
 use crate::domain::{Error, Result};
-use crate::wire::code_name;
+use crate::status::code_name;
 
 pub enum Reply {
     Json(Bytes),

@@ -5,6 +5,7 @@ pub mod duplicates;
 mod durability;
 mod items;
 mod pictures;
+mod retries;
 mod search;
 
 use lookalike::client::Client;

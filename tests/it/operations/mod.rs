@@ -1,10 +1,14 @@
 //! The server as an operator meets it: security, overload, stopping, and what it reports.
 
+mod connections;
+#[cfg(target_os = "linux")]
+mod costs;
 mod lifecycle;
 mod observing;
 mod overload;
 mod security;
 
+use prost::Message;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tonic::transport::{Channel, Endpoint};
@@ -13,6 +17,19 @@ use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
 use crate::support::process::Server;
+
+/// Every method in the proto, so that a new one cannot be forgotten.
+fn methods() -> Vec<String> {
+    let files = prost_types::FileDescriptorSet::decode(lookalike::wire::DESCRIPTORS).unwrap().file;
+    let paths = |service: &prost_types::ServiceDescriptorProto| -> Vec<_> {
+        service
+            .method
+            .iter()
+            .map(|method| format!("/lookalike.v1.{}/{}", service.name(), method.name()))
+            .collect()
+    };
+    files.iter().flat_map(|file| &file.service).flat_map(paths).collect()
+}
 
 async fn channel(address: &str) -> Channel {
     Endpoint::new(format!("http://{address}")).unwrap().connect().await.unwrap()

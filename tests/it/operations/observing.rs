@@ -1,5 +1,6 @@
 //! Metrics and traces.
 
+use lookalike::client::Client;
 use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server::{
     TraceService, TraceServiceServer,
 };
@@ -12,7 +13,7 @@ use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
 
 use super::metric_reaches;
-use crate::support::process::Home;
+use crate::support::process::{Home, Server};
 use crate::support::requests::*;
 
 #[tokio::test]
@@ -91,4 +92,39 @@ async fn a_call_and_its_stages_join_the_callers_trace() {
         (trace.into(), parent.into())
     );
     assert!(["encode", "scan"].iter().all(|stage| named(stage).parent_span_id == call.span_id));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_standard_variables_choose_the_protocol_add_headers_and_turn_traces_off() {
+    let (sender, mut received) = mpsc::unbounded_channel();
+    let incoming = TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let endpoint = format!("http://{}", incoming.local_addr().unwrap());
+    let collector = axum::Router::new().fallback(async move |request: axum::extract::Request| {
+        let team = request.headers().get("team").map(|team| team.to_str().unwrap().to_owned());
+        sender.send((request.uri().path().to_owned(), team)).unwrap();
+        [("grpc-status", "12")]
+    });
+    let mut builder = tonic::transport::Server::builder().accept_http1(true);
+    tokio::spawn(builder.add_routes(collector.into()).serve_with_incoming(incoming));
+
+    let home = Home::new();
+    for (name, value, path) in [
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf", Some("/v1/traces")),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc", Some("TraceService/Export")),
+        ("OTEL_SDK_DISABLED", "true", None),
+        ("OTEL_TRACES_EXPORTER", "none", None),
+    ] {
+        let mut command = home.command("serve --listen 127.0.0.1:0 --model none");
+        command.env("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoint).env("NO_PROXY", "127.0.0.1");
+        command.env("OTEL_EXPORTER_OTLP_HEADERS", "team=a%20b").env(name, value);
+        let mut server = Server::start(command);
+        server.wait_for("ready");
+        search(&Client::connect(&server.url).await.unwrap(), near(0)).await.unwrap_err();
+        assert!(server.terminate().await.success());
+        let exports: Vec<_> = std::iter::from_fn(|| received.try_recv().ok()).collect();
+        assert_eq!(exports.is_empty(), path.is_none(), "{name}={value}");
+        for (to, team) in exports {
+            assert!(to.ends_with(path.unwrap()) && team.as_deref() == Some("a b"), "{to} {team:?}");
+        }
+    }
 }

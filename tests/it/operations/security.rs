@@ -4,29 +4,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 
 use lookalike::client::{Client, Credentials};
-use prost::Message;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tonic::{Code, Request};
 
-use super::{ask_for_metrics, channel, is_serving, metrics};
+use super::{ask_for_metrics, channel, is_serving, methods, metrics};
 use crate::support::process::{Home, Server};
 use crate::support::requests::create;
 use crate::web::{Http, ROUTES};
-
-/// Every method in the proto, so that a new one cannot be forgotten.
-fn methods() -> Vec<String> {
-    let files = prost_types::FileDescriptorSet::decode(lookalike::wire::DESCRIPTORS).unwrap().file;
-    let paths = |service: &prost_types::ServiceDescriptorProto| -> Vec<_> {
-        service
-            .method
-            .iter()
-            .map(|method| format!("/lookalike.v1.{}/{}", service.name(), method.name()))
-            .collect()
-    };
-    files.iter().flat_map(|file| &file.service).flat_map(paths).collect()
-}
 
 /// The status of a call with an empty message.
 async fn call(server: &Server, path: &str, key: Option<&str>) -> Code {

@@ -1,0 +1,127 @@
+//! Reading whole requests from a body, as the memory budget allows, before anything parses them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, BodyDataStream};
+use bytes::{Buf, Bytes};
+use futures::TryStreamExt;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::timeout;
+use tonic::Status;
+
+use super::memory::{Budget, SMALL};
+use crate::blocking::spawn_bulk;
+use crate::domain::{Context, Result};
+use crate::grpc::{Received, largest_request};
+use crate::picture::Limits;
+use crate::wire::Shape;
+
+/// The memory that one request may take once it is parsed, unless it is a larger picture.
+const MOST_COST: usize = 320 << 20;
+
+/// A sender that stops in the middle of a request is cut off after this long.
+const STALL: Duration = Duration::from_secs(30);
+
+/// The gRPC messages of one call.
+pub(super) struct Messages {
+    body: BodyDataStream,
+    unread: Bytes,
+    budget: Arc<Budget>,
+    shape: Shape,
+    largest: usize,
+}
+
+impl Messages {
+    pub fn new(body: Body, budget: Arc<Budget>, shape: Shape, limits: &Limits) -> Self {
+        let (body, largest) = (body.into_data_stream(), largest_request(limits));
+        Self { body, unread: Bytes::new(), budget, shape, largest }
+    }
+
+    /// The only message of a call that takes one.
+    pub async fn only(mut self) -> Result<Received, Status> {
+        let message = self.next(STALL).await?;
+        match message.filter(|_| self.unread.is_empty()) {
+            Some(message) if !self.fill(STALL).await? => Ok(message),
+            _ => Err(Status::invalid_argument("this method takes exactly one message")),
+        }
+    }
+
+    /// The next message, which must begin within `patience`.
+    pub async fn next(&mut self, patience: Duration) -> Result<Option<Received>, Status> {
+        if !self.fill(patience).await? {
+            return Ok(None);
+        }
+        let mut prefix = [0; 5];
+        for byte in &mut prefix {
+            self.expect_more().await?;
+            *byte = self.unread.get_u8();
+        }
+        let [compressed, length @ ..] = prefix;
+        let length = u32::from_be_bytes(length) as usize;
+        if compressed != 0 {
+            return Err(Status::unimplemented("this server takes no compressed messages"));
+        }
+        if length > self.largest {
+            return Err(Status::resource_exhausted(format!(
+                "the request is {length} bytes long, and the limit is {}; send fewer pictures in \
+                 each, or raise --max-image-bytes",
+                self.largest
+            )));
+        }
+
+        let mut buffer = self.budget.buffer(length);
+        while let left @ 1.. = length - buffer.bytes().len() {
+            self.expect_more().await?;
+            buffer.push(&self.unread.split_to(left.min(self.unread.len()))).await?;
+        }
+        let (shape, limit) = (self.shape, MOST_COST.max(self.largest + (1 << 20)));
+        let measure = async move { (shape.cost(buffer.bytes(), limit), buffer) };
+        let (cost, buffer) =
+            if length <= SMALL { measure.await } else { spawn_bulk(measure).await };
+        let (bytes, room) = buffer.finish(cost?).await?;
+        Ok(Some(Received { bytes: bytes.into(), room }))
+    }
+
+    /// Says whether the body has more.
+    async fn fill(&mut self, patience: Duration) -> Result<bool, Status> {
+        while self.unread.is_empty() {
+            let Some(chunk) = next_chunk(&mut self.body, patience).await? else { return Ok(false) };
+            self.unread = chunk;
+        }
+        Ok(true)
+    }
+
+    async fn expect_more(&mut self) -> Result<(), Status> {
+        let cut_short = || Status::invalid_argument("the request ends within a message");
+        self.fill(STALL).await?.then_some(()).ok_or_else(cut_short)
+    }
+}
+
+/// A whole upload over HTTP, with the memory that it holds. One of unknown length may be the largest.
+pub(super) async fn file(
+    body: &mut BodyDataStream,
+    length: Option<u64>,
+    budget: &Arc<Budget>,
+    limits: &Limits,
+) -> Result<(Bytes, Option<OwnedSemaphorePermit>)> {
+    let most = length.unwrap_or(limits.max_bytes);
+    limits.check_bytes(most)?;
+    let mut buffer = budget.buffer(most as usize);
+    while let Some(chunk) = next_chunk(body, STALL).await? {
+        let size = buffer.bytes().len() + chunk.len();
+        limits.check_bytes(size as u64).context(|| "the upload was cut short")?;
+        buffer.push(&chunk).await?;
+    }
+    let size = buffer.bytes().len();
+    buffer.finish(size).await.map(|(file, room)| (file.into(), room))
+}
+
+async fn next_chunk(
+    body: &mut BodyDataStream,
+    patience: Duration,
+) -> Result<Option<Bytes>, Status> {
+    let chunk = timeout(patience, body.try_next()).await;
+    let chunk = chunk.map_err(|_| Status::unavailable("the rest of the request did not arrive"))?;
+    chunk.map_err(|error| Status::from_error(error.into_inner()))
+}
