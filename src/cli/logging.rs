@@ -47,8 +47,11 @@ impl Logging {
 
     fn install(&self, traces: Option<&Traces>) -> Result<()> {
         // Below `info`, the HTTP/2 libraries can print headers, and keys with them.
-        let filter = EnvFilter::try_new(format!("ort=warn,{},h2=info,hyper=info", self.log))
-            .map_err(|error| Error::invalid(format!("--log {:?}: {error}", self.log)))?;
+        let filter = EnvFilter::try_new(format!(
+            "ort=warn,object_store=warn,{},h2=info,hyper=info",
+            self.log
+        ))
+        .map_err(|error| Error::invalid(format!("--log {:?}: {error}", self.log)))?;
         let (terminal, lines) = (
             std::io::stderr().is_terminal(),
             tracing_subscriber::fmt::layer().with_writer(std::io::stderr),

@@ -35,6 +35,8 @@ pub struct Services {
 /// A whole message that has not been parsed, and its share of the server's memory.
 pub struct Received {
     pub bytes: Bytes,
+    /// About the memory that it will take.
+    pub cost: usize,
     pub room: Option<OwnedSemaphorePermit>,
 }
 
@@ -58,7 +60,7 @@ impl Inbox {
             return request.into_inner().map_ok(|message| (message, None)).boxed();
         };
         let parse = |received: Result<Received, Status>| {
-            let Received { bytes, room } = received?;
+            let Received { bytes, room, .. } = received?;
             let malformed = |error| Status::invalid_argument(format!("{error}"));
             Ok((M::decode(bytes).map_err(malformed)?, room))
         };
@@ -82,7 +84,9 @@ impl Services {
         Routes::new(
             ImageSearchServer::new(self.clone()).max_decoding_message_size(largest_request(limits)),
         )
-        .add_service(CollectionsServer::new(self.clone()))
+        .add_service(
+            CollectionsServer::new(self.clone()).max_decoding_message_size(largest_request(limits)),
+        )
         .add_service(
             NodeServiceServer::new(self.clone()).max_decoding_message_size(largest_request(limits)),
         )

@@ -1,7 +1,7 @@
 //! What stands in front of every call, by gRPC or by HTTP: the key, the limits, and the record.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
@@ -120,26 +120,34 @@ impl Guard {
         let (mut head, body) = request.into_parts();
         let shape = Shape::of(head.uri.path());
         let shape = shape.ok_or_else(|| Status::unimplemented("there is no such method"))?;
-        let messages = Messages::new(body, budget.clone(), shape, &self.limits);
+        let mut messages = Messages::new(body, budget.clone(), shape, &self.limits);
 
         if shape.is_stream {
             // A stream outlives its handler, so it carries the call's place.
             let messages = stream::try_unfold((messages, place), async |(mut messages, place)| {
-                let next = messages.next(Duration::MAX).await?;
+                let next = messages.next().await?;
                 Ok(next.map(|next| (next, (messages, place))))
             });
             head.extensions.insert(Inbox::new(messages.boxed()));
             return Ok(next.run(Request::from_parts(head, Body::empty())).await);
         }
-        let Received { bytes, room } = messages.only().await?;
-        let prefix = [&[0][..], &(bytes.len() as u32).to_be_bytes()].concat();
-        let body = stream::iter([Bytes::from(prefix), bytes].map(Ok::<_, Status>));
-        let answering = next.run(Request::from_parts(head, Body::from_stream(body)));
-        Ok(match room {
-            None => answering.await,
-            Some(_held) => spawn_bulk(answering).await,
-        })
+        let length = messages.only_length().await?;
+        let answering = async move {
+            let Received { bytes, cost, room: _held } = messages.only(length).await?;
+            let prefix = [&[0][..], &(length as u32).to_be_bytes()].concat();
+            let body = stream::iter([Bytes::from(prefix), bytes].map(Ok::<_, Status>));
+            Ok(by_size(cost, next.run(Request::from_parts(head, Body::from_stream(body)))).await)
+        };
+        by_size(length, answering).await
     }
+}
+
+/// Runs the work on a large request where it holds up no small one.
+async fn by_size<T: Send + 'static>(
+    bytes: usize,
+    work: impl Future<Output = T> + Send + 'static,
+) -> T {
+    if bytes <= 1 << 20 { work.await } else { spawn_bulk(work).await }
 }
 
 /// The guard as a layer over the gRPC services.

@@ -15,7 +15,7 @@ use crate::domain::Result;
 use crate::metrics;
 
 /// Smaller requests never wait: the limit on calls bounds them.
-pub(super) const SMALL: usize = 128 << 10;
+const SMALL: usize = 128 << 10;
 
 /// Past this many calls waiting for memory, the next is refused unless it is patient.
 const MOST_WAITING: usize = 64;

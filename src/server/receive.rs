@@ -10,8 +10,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 use tonic::Status;
 
-use super::memory::{Budget, SMALL};
-use crate::blocking::spawn_bulk;
+use super::memory::Budget;
 use crate::domain::{Context, Result};
 use crate::grpc::{Received, largest_request};
 use crate::picture::Limits;
@@ -38,17 +37,25 @@ impl Messages {
         Self { body, unread: Bytes::new(), budget, shape, largest }
     }
 
-    /// The only message of a call that takes one.
-    pub async fn only(mut self) -> Result<Received, Status> {
-        let message = self.next(STALL).await?;
-        match message.filter(|_| self.unread.is_empty()) {
-            Some(message) if !self.fill(STALL).await? => Ok(message),
-            _ => Err(Status::invalid_argument("this method takes exactly one message")),
-        }
+    /// The length of the only message of a call that takes one.
+    pub async fn only_length(&mut self) -> Result<usize, Status> {
+        self.length(STALL).await?.ok_or_else(not_one)
     }
 
-    /// The next message, which must begin within `patience`.
-    pub async fn next(&mut self, patience: Duration) -> Result<Option<Received>, Status> {
+    /// That message.
+    pub async fn only(mut self, length: usize) -> Result<Received, Status> {
+        let message = self.read(length).await?;
+        if self.fill(STALL).await? { Err(not_one()) } else { Ok(message) }
+    }
+
+    /// The next message of a stream, which may be idle for any time.
+    pub async fn next(&mut self) -> Result<Option<Received>, Status> {
+        let Some(length) = self.length(Duration::MAX).await? else { return Ok(None) };
+        self.read(length).await.map(Some)
+    }
+
+    /// Reads the prefix of a message, which must begin within `patience`.
+    async fn length(&mut self, patience: Duration) -> Result<Option<usize>, Status> {
         if !self.fill(patience).await? {
             return Ok(None);
         }
@@ -69,18 +76,18 @@ impl Messages {
                 self.largest
             )));
         }
+        Ok(Some(length))
+    }
 
+    async fn read(&mut self, length: usize) -> Result<Received, Status> {
         let mut buffer = self.budget.buffer(length);
         while let left @ 1.. = length - buffer.bytes().len() {
             self.expect_more().await?;
             buffer.push(&self.unread.split_to(left.min(self.unread.len()))).await?;
         }
-        let (shape, limit) = (self.shape, MOST_COST.max(self.largest + (1 << 20)));
-        let measure = async move { (shape.cost(buffer.bytes(), limit), buffer) };
-        let (cost, buffer) =
-            if length <= SMALL { measure.await } else { spawn_bulk(measure).await };
-        let (bytes, room) = buffer.finish(cost?).await?;
-        Ok(Some(Received { bytes: bytes.into(), room }))
+        let cost = self.shape.cost(buffer.bytes(), MOST_COST.max(self.largest + (1 << 20)))?;
+        let (bytes, room) = buffer.finish(cost).await?;
+        Ok(Received { bytes: bytes.into(), cost, room })
     }
 
     /// Says whether the body has more.
@@ -96,6 +103,10 @@ impl Messages {
         let cut_short = || Status::invalid_argument("the request ends within a message");
         self.fill(STALL).await?.then_some(()).ok_or_else(cut_short)
     }
+}
+
+fn not_one() -> Status {
+    Status::invalid_argument("this method takes exactly one message")
 }
 
 /// A whole upload over HTTP, with the memory that it holds. One of unknown length may be the largest.

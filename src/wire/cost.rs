@@ -85,6 +85,8 @@ static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
             (Type::String, _) => Field::Plain { each, a_byte: TEXT_COPIES },
             (Type::Bytes, "image" | "images") => Field::Picture,
             (Type::Bytes, "code") => Field::Plain { each, a_byte: TEXT_COPIES },
+            // A peer's request, which is copied as it is read. Its lists have limits of their own.
+            (Type::Bytes, "question") => Field::Plain { each, a_byte: 2 },
             (Type::Bytes, _) => Field::Plain { each, a_byte: 1 },
             // Packed, a number may take one byte.
             _ => Field::Plain { each: each.min(16), a_byte: 16 },
