@@ -13,8 +13,8 @@ use super::output::{Output, counted};
 use super::progress::Bar;
 use super::target::{Missing, Target};
 use crate::cluster::Bucket;
-use crate::domain::{Context, Error, Progress, Result, Shard, Unit};
-use crate::files::Replacement;
+use crate::domain::{Context, Progress, Result, Shard, Unit};
+use crate::files::{Replacement, Temporary};
 use crate::store::{self, Snapshot, Store};
 use crate::wire::v1::BackupRequest;
 
@@ -92,9 +92,8 @@ impl Backup {
 
 async fn from_bucket(url: &str, file: Replacement) -> Result<Replacement> {
     let bucket = Bucket::open(url)?;
-    bucket.identity().await?.ok_or_else(|| Error::not_found("no cluster has used this bucket"))?;
-    let (backup, snapshot) =
-        bucket.back_up(store::Backup::new(file), &std::env::temp_dir()).await?;
+    let scratch = Temporary::folder()?;
+    let (backup, snapshot) = bucket.back_up(store::Backup::new(file), scratch.path()).await?;
     backup.finish(&snapshot, Shard::WHOLE)
 }
 
@@ -102,8 +101,8 @@ impl Restore {
     pub async fn run(self, output: &Output) -> Result<()> {
         let snapshot = match &self.store {
             Some(url) => {
-                let seeded =
-                    Bucket::open(url)?.seed(self.archive.clone(), &std::env::temp_dir()).await;
+                let scratch = Temporary::folder()?;
+                let seeded = Bucket::open(url)?.seed(self.archive.clone(), scratch.path()).await;
                 seeded.context(|| self.archive.display())?
             }
             None => restore(&self.archive, &self.data.folder()?)?,
@@ -116,7 +115,7 @@ impl Verify {
     pub fn run(self, output: &Output) -> Result<()> {
         let snapshot = match &self.archive {
             Some(folder) if folder.is_dir() => Store::verify(folder)?,
-            Some(archive) => restore(archive, tempfile::tempdir()?.path())?,
+            Some(archive) => restore(archive, Temporary::folder()?.path())?,
             None => Store::verify(&self.data.existing_folder()?)?,
         };
         report("No damage:", &snapshot, output)

@@ -10,11 +10,10 @@ use std::time::{Duration, Instant};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
+use super::bucket::{Followed, History, Race};
 use super::cache::Cache;
-use super::log::Race;
 use super::replica::Replica;
-use super::restore::Followed;
-use super::{Bucket, blocking};
+use super::tasks::blocking;
 use crate::domain::{Error, ErrorKind, Result};
 use crate::metrics::{self, Counted, Stage};
 use crate::store::{Outcome, Record, Snapshot, Write};
@@ -35,13 +34,15 @@ const WRITE_LIFETIME: Duration = Duration::from_secs(20);
 pub(super) const END: u64 = u64::MAX;
 
 pub(super) enum Job {
-    Write(Write, Writer),
+    Write(Write, Waiter),
     /// Follow the log to this sequence number, or to its end if that comes first.
     Reach(u64, oneshot::Sender<Result<()>>),
+    /// End the log of format 1, unless that has been done.
+    TakeOver(oneshot::Sender<Result<()>>),
 }
 
 /// Whoever is waiting for a write.
-pub(super) struct Writer {
+pub(super) struct Waiter {
     pub reply: oneshot::Sender<Result<Outcome>>,
     pub since: Instant,
     pub _waiting: Counted,
@@ -49,66 +50,71 @@ pub(super) struct Writer {
 
 /// Returns once the copy has reached the end of the log.
 pub(super) async fn start(
-    bucket: Bucket,
+    history: History,
     cache: Cache,
     tasks: &mut JoinSet<()>,
 ) -> Result<(Arc<Replica>, mpsc::Sender<Job>)> {
     let store = match cache.reopen().await? {
         Some(store) => store,
-        None => cache.refill(&bucket).await?,
+        None => cache.refill(&history).await?,
     };
     let replica = Arc::new(Replica::new(store, cache));
-    let follower = Follower { replica: replica.clone(), bucket };
-    follower.catch_up(END).await?;
+    let follower = Follower { replica: replica.clone(), history };
     follower.check_log_is_whole().await?;
+    follower.catch_up(END).await?;
     let (jobs, queue) = mpsc::channel(1024);
     tasks.spawn(follower.run(queue));
     Ok((replica, jobs))
 }
 
-type Writes = Vec<(Write, Writer)>;
+type Writes = Vec<(Write, Waiter)>;
 
 fn answer(writes: Writes, outcomes: impl IntoIterator<Item = Result<Outcome>>) {
     writes
         .into_iter()
         .zip(outcomes)
-        .for_each(|((_, writer), outcome)| _ = writer.reply.send(outcome));
+        .for_each(|((_, waiter), outcome)| _ = waiter.reply.send(outcome));
 }
 
 /// The writes again, what each would come to, and the record of those that would be accepted.
 fn rehearse(snapshot: &Snapshot, writes: Writes) -> (Writes, Vec<Result<Outcome>>, Vec<u8>) {
-    let (ops, writers): (Vec<_>, Vec<_>) = writes.into_iter().unzip();
+    let (ops, waiters): (Vec<_>, Vec<_>) = writes.into_iter().unzip();
     let outcomes = snapshot.rehearse(&ops);
     let accepted = ops
         .iter()
         .zip(&outcomes)
         .filter_map(|(op, outcome)| Outcome::is_new(outcome).then_some(op));
     let record = Record::encode(snapshot.sequence, &accepted.collect::<Vec<_>>());
-    (ops.into_iter().zip(writers).collect(), outcomes, record)
+    (ops.into_iter().zip(waiters).collect(), outcomes, record)
 }
 
 struct Follower {
     replica: Arc<Replica>,
-    bucket: Bucket,
+    history: History,
 }
 
 impl Follower {
     async fn run(self, mut queue: mpsc::Receiver<Job>) {
-        let mut failing = false;
+        let mut complaint = None;
         loop {
             let (mut writes, mut readers, mut weight, mut goal) = (Vec::new(), Vec::new(), 0, 0);
+            let mut takes_over = false;
             let mut next = match tokio::time::timeout(POLL, queue.recv()).await {
                 Ok(None) => return,
                 waited => waited.ok().flatten(),
             };
             while let Some(job) = next {
                 match job {
-                    Job::Write(op, writer) => {
+                    Job::Write(op, waiter) => {
                         weight += op.op.weight();
-                        writes.push((op, writer));
+                        writes.push((op, waiter));
                     }
                     Job::Reach(sequence, reply) => {
                         goal = goal.max(sequence);
+                        readers.push(reply);
+                    }
+                    Job::TakeOver(reply) => {
+                        takes_over = true;
                         readers.push(reply);
                     }
                 }
@@ -118,18 +124,25 @@ impl Follower {
                 goal = END;
             }
 
-            let done = if writes.is_empty() {
-                self.catch_up(goal).await
-            } else {
-                self.commit(&mut writes, goal).await
+            let is_writing = !writes.is_empty();
+            let done = async {
+                if takes_over {
+                    self.take_over().await?;
+                }
+                if writes.is_empty() {
+                    self.catch_up(goal).await
+                } else {
+                    self.commit(&mut writes, goal).await
+                }
             };
+            let done = done.await;
             // Those that queued meanwhile would each wait as long, to hear the same.
             while done.is_err()
                 && let Ok(job) = queue.try_recv()
             {
                 match job {
-                    Job::Write(op, writer) => writes.push((op, writer)),
-                    Job::Reach(_, reply) => readers.push(reply),
+                    Job::Write(op, waiter) => writes.push((op, waiter)),
+                    Job::Reach(_, reply) | Job::TakeOver(reply) => readers.push(reply),
                 }
             }
             readers.into_iter().for_each(|reply| _ = reply.send(done.clone()));
@@ -140,12 +153,42 @@ impl Follower {
                     std::iter::repeat(Err(error.clone().context("the write was not stored"))),
                 );
             }
-            match (&done, std::mem::replace(&mut failing, done.is_err())) {
-                (Err(error), false) => tracing::error!(%error, "the log is out of reach"),
-                (Ok(()), true) => tracing::info!("the log is back"),
-                _ => {}
+            match done {
+                Err(error) => {
+                    // A bucket that can be read but not written has not come back with the next poll.
+                    let was_writing = complaint.as_ref().is_some_and(|&(_, was)| was);
+                    if complaint.as_ref().is_none_or(|(said, _)| *said != error) {
+                        tracing::error!(%error, "the log is out of reach");
+                    }
+                    complaint = Some((error, is_writing && (was_writing || complaint.is_none())));
+                }
+                Ok(()) if complaint.take_if(|(_, was)| is_writing || !*was).is_some() => {
+                    tracing::info!("the log is back");
+                }
+                Ok(()) => {}
             }
         }
+    }
+
+    async fn take_over(&self) -> Result<()> {
+        while self.history.log.prepare(self.replica.sequence()).await? == Race::Lost {
+            self.catch_up_after_losing().await?;
+        }
+        Ok(())
+    }
+
+    async fn catch_up_after_losing(&self) -> Result<()> {
+        let before = self.replica.sequence();
+        self.catch_up(END).await?;
+        if self.replica.sequence() > before { Ok(()) } else { Err(self.lost_batch(before)) }
+    }
+
+    fn lost_batch(&self, follows: u64) -> Error {
+        Error::corrupt(format!(
+            "the bucket has lost {}, and later writes exist; put the object back, or restore a \
+             backup into another prefix",
+            self.history.log.describe(follows)
+        ))
     }
 
     /// Answers the writes, but for those that an error kept it from attempting. `known` is a
@@ -153,12 +196,15 @@ impl Follower {
     async fn commit(&self, writes: &mut Writes, known: u64) -> Result<()> {
         let since = Instant::now();
         let _tell_the_peers = scopeguard::guard((), |()| _ = self.replica.news.send_replace(None));
-        self.catch_up(if known == END { 0 } else { known }).await?;
+        // After a long silence the next name may have been reclaimed, which would leave a write in doubt.
+        let is_in_touch = self.replica.progress.borrow().confirmed.elapsed() < 3 * POLL;
+        let known = if known == END { 0 } else { known };
+        self.catch_up(if is_in_touch { known } else { END }).await?;
         let mut has_seen_the_end = false;
         loop {
             self.wait_for_turn(since).await;
-            let is_late = |(_, writer): &mut (Write, Writer)| {
-                writer.reply.is_closed() || writer.since.elapsed() > WRITE_LIFETIME
+            let is_late = |(_, waiter): &mut (Write, Waiter)| {
+                waiter.reply.is_closed() || waiter.since.elapsed() > WRITE_LIFETIME
             };
             let late =
                 Error::unavailable("the write was not stored: it waited too long for the log");
@@ -179,8 +225,12 @@ impl Follower {
                 self.catch_up(END).await?;
                 continue;
             }
+            if self.history.log.prepare(follows).await? == Race::Lost {
+                self.catch_up_after_losing().await?;
+                continue;
+            }
             let started = Instant::now();
-            let race = self.bucket.append(follows, &record).await;
+            let race = self.history.log.append(follows, &record).await;
             Stage::Append.took(started.elapsed());
             match race {
                 Ok(Race::Lost) => {
@@ -188,7 +238,7 @@ impl Follower {
                     self.catch_up(END).await?;
                 }
                 Ok(Race::Won) => {
-                    let (ops, writers): (Vec<_>, Vec<_>) = writes.drain(..).unzip();
+                    let (ops, waiters): (Vec<_>, Vec<_>) = writes.drain(..).unzip();
                     let ops = ops
                         .into_iter()
                         .zip(&outcomes)
@@ -201,10 +251,10 @@ impl Follower {
                         self.replica.note(effects, record.len());
                         self.replica.progress.send_modify(|progress| progress.confirmed = started);
                     }
-                    writers
+                    waiters
                         .into_iter()
                         .zip(outcomes)
-                        .for_each(|(writer, outcome)| _ = writer.reply.send(outcome));
+                        .for_each(|(waiter, outcome)| _ = waiter.reply.send(outcome));
                     return Ok(());
                 }
                 Err(error) => {
@@ -239,19 +289,13 @@ impl Follower {
 
     async fn catch_up(&self, goal: u64) -> Result<()> {
         let (replica, started) = (&*self.replica, Instant::now());
-        let damage = replica
-            .store
-            .load()
-            .snapshot()
-            .collections()
-            .find_map(|collection| collection.intact().err());
-        if let Some(damage) = damage {
+        if let Some(damage) = replica.damage() {
             self.start_over(damage).await?;
         }
         let mut goal = if replica.progress.borrow().stale.is_some() { END } else { goal };
         loop {
             let store = replica.store.load_full();
-            match self.bucket.follow(&store, goal, |did, bytes| replica.note(did, bytes)).await {
+            match self.history.follow(&store, goal, |did, bytes| replica.note(did, bytes)).await {
                 Ok(Followed::Arrived) => break,
                 Ok(Followed::Overtaken) => {
                     let before = replica.sequence();
@@ -288,20 +332,23 @@ impl Follower {
             Ok(())
         })
         .await?;
-        self.replica.replace(self.replica.cache.refill(&self.bucket).await?);
+        self.replica.replace(self.replica.cache.refill(&self.history).await?);
         Ok(())
     }
 
     /// Something else, such as an expiry rule, may have deleted objects. Writing into the gap would lose data.
     async fn check_log_is_whole(&self) -> Result<()> {
-        let known = self.bucket.end_of_log(&self.bucket.checkpoints().await?).await?;
-        self.catch_up(known).await?;
+        let (cached, end) = (self.replica.sequence(), self.history.end().await?);
+        if cached > end {
+            return Err(Error::precondition(format!(
+                "this node has write {cached}, and the bucket ends at {end}, so it is an older copy \
+                 or has lost objects; put them back, or give up those writes by deleting {}",
+                self.replica.cache.scratch().display()
+            )));
+        }
+        self.catch_up(end).await?;
         match self.replica.sequence() {
-            reached if known > reached => Err(Error::corrupt(format!(
-                "the bucket has lost log/{:020}, and later writes exist; put the object back, or \
-                 restore a backup into another prefix",
-                reached + 1
-            ))),
+            reached if reached < end => Err(self.lost_batch(reached)),
             _ => Ok(()),
         }
     }

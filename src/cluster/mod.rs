@@ -5,12 +5,12 @@
 
 mod bucket;
 mod cache;
-mod checkpoint;
+mod compaction;
 mod follower;
-mod log;
+mod node;
 mod peers;
 mod replica;
-mod restore;
+mod tasks;
 mod upkeep;
 
 #[allow(clippy::all)]
@@ -18,267 +18,11 @@ pub mod messages {
     tonic::include_proto!("lookalike.node.v1");
 }
 
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use bucket::Bucket;
-use bytes::Bytes;
-use cache::Cache;
-use follower::{END, Job, Writer};
-use futures::{Stream, StreamExt};
-use messages::{AskRequest, LoadedModel, Standing, Topic};
-use parking_lot::Mutex;
+pub use node::{Config, Node};
 pub use peers::{Dial, Transport, is_the_nodes_own};
-use peers::{Own, Peers};
-use replica::Replica;
-use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinSet;
-use upkeep::Upkeep;
-
-use crate::domain::{Error, Result, Shard};
-use crate::metrics::Queue;
-use crate::store::{Outcome, Store, Tuning, Write};
-
-/// Changes with the questions and answers that nodes exchange.
-const PROTOCOL: u32 = 1;
-
-/// A node that has seen the end of the log within this long is in touch with the bucket.
-const FRESH: Duration = Duration::from_secs(3);
-
-/// How long a greeting's answer waits for this node to catch up with the greeter.
-const CATCHING_UP: Duration = Duration::from_secs(1);
-
-pub struct Config {
-    pub bucket: Bucket,
-    pub shard: Shard,
-    /// Hosts and ports. A host may stand for many nodes.
-    pub peers: Vec<String>,
-    pub dial: Dial,
-    pub checkpoint_interval: Duration,
-}
-
-pub struct Node {
-    pub bucket: Bucket,
-    pub shard: Shard,
-    /// What never changes of its standing.
-    identity: Standing,
-    models: Arc<OnceLock<Vec<LoadedModel>>>,
-    replica: Arc<Replica>,
-    jobs: mpsc::Sender<Job>,
-    peers: Arc<Peers>,
-    background: Mutex<JoinSet<()>>,
-}
-
-impl Node {
-    /// Returns once the shard is restored into `data` and has reached the end of the log.
-    pub async fn start(config: Config, data: PathBuf, tuning: Tuning) -> Result<Arc<Self>> {
-        let Config { bucket, shard, peers: names, dial, checkpoint_interval: interval } = config;
-        let identity = Standing {
-            protocol: PROTOCOL,
-            bucket: bucket.claim().await?,
-            node: u64::from_le_bytes(random()),
-            shard: shard.index,
-            shards: shard.count,
-            ..Standing::default()
-        };
-        let cache = Cache::lock(&data, &identity.bucket, shard, tuning)?;
-        let mut background = JoinSet::new();
-        let (replica, jobs) = follower::start(bucket.clone(), cache, &mut background).await?;
-        tracing::info!(%shard, sequence = replica.sequence(), "caught up with the log");
-
-        let (peers, models) = (Arc::new(Peers::new()), Arc::<OnceLock<_>>::default());
-        let parts = (identity.clone(), replica.clone(), models.clone());
-        let standing = Box::new(move || standing(&parts.0, &parts.1, &parts.2));
-        background.spawn(
-            peers
-                .clone()
-                .keep_in_touch(names, Own { standing, news: replica.news.subscribe(), dial }),
-        );
-        if shard.index.is_some() {
-            background
-                .spawn(Upkeep { bucket: bucket.clone(), replica: replica.clone(), interval }.run());
-        }
-        let background = Mutex::new(background);
-        Ok(Arc::new(Self { bucket, shard, identity, models, replica, jobs, peers, background }))
-    }
-
-    pub fn store(&self) -> Arc<Store> {
-        self.replica.store.load_full()
-    }
-
-    /// A folder for files that do not outlive the process.
-    pub fn scratch(&self) -> &Path {
-        self.replica.cache.scratch()
-    }
-
-    /// Tells the other nodes what this one can encode with.
-    pub fn offer(&self, models: Vec<LoadedModel>) {
-        _ = self.models.set(models);
-    }
-
-    /// What the other nodes can encode with.
-    pub fn offered(&self) -> Vec<LoadedModel> {
-        let mut models: Vec<_> =
-            self.peers.standings().iter().flat_map(|peer| peer.models.clone()).collect();
-        models.sort_by(|a, b| (&a.name, &a.fingerprint).cmp(&(&b.name, &b.fingerprint)));
-        models
-    }
-
-    /// Has the peers wait for this node before they acknowledge a write. It must be taking calls.
-    pub async fn join(&self) {
-        self.peers.join().await;
-        _ = self.reach_end().await;
-    }
-
-    /// Whether the copy may be read: now, and after each change.
-    pub fn readiness(&self) -> impl Stream<Item = bool> + use<> {
-        let progress = self.replica.progress.subscribe();
-        futures::stream::unfold((progress, None), async |(mut progress, was)| {
-            let is = progress
-                .wait_for(|now| Some(now.stale.is_none()) != was)
-                .await
-                .ok()?
-                .stale
-                .is_none();
-            Some((is, (progress, Some(is))))
-        })
-        .boxed()
-    }
-
-    /// Catches up to a sequence number, or to the end of the log if that comes first.
-    pub async fn reach(&self, sequence: u64) -> Result<()> {
-        let mut progress = self.replica.progress.subscribe();
-        progress.borrow().stale.clone().map_or(Ok(()), Err)?;
-        let following = async {
-            let (reply, followed) = oneshot::channel();
-            _ = self.jobs.send(Job::Reach(sequence, reply)).await;
-            followed.await.unwrap_or_else(|_| Err(stopping()))
-        };
-        let reached = async {
-            progress.wait_for(|now| now.sequence >= sequence && now.stale.is_none()).await.map(drop)
-        };
-        tokio::select! {
-            biased;
-            _ = reached => Ok(()),
-            followed = following => followed,
-        }
-    }
-
-    pub async fn reach_end(&self) -> Result<()> {
-        self.reach(END).await
-    }
-
-    /// As [`Store::submit`], but durable means in the bucket. The outcome has the sequence number
-    /// only: each shard has its own [`Node::effect`].
-    pub async fn submit(&self, write: Write) -> impl Future<Output = Result<Outcome>> + use<> {
-        let ((reply, outcome), peers) = (oneshot::channel(), self.peers.clone());
-        _ = self
-            .jobs
-            .send(Job::Write(
-                write,
-                Writer { reply, since: Instant::now(), _waiting: Queue::Write.enter() },
-            ))
-            .await;
-        async move {
-            let outcome = outcome.await.unwrap_or_else(|_| Err(stopping()))?;
-            peers.spread(outcome.sequence).await;
-            Ok(outcome)
-        }
-    }
-
-    pub fn effect(&self, sequence: u64) -> Result<Outcome> {
-        self.replica.effect(sequence)
-    }
-
-    /// Asks the replicas of a shard, other than this node.
-    pub async fn ask_shard(
-        &self,
-        shard: u32,
-        topic: Topic,
-        question: Bytes,
-        min_sequence: u64,
-    ) -> Result<Bytes> {
-        let holds = |peer: &Standing| (peer.shard, peer.shards) == (Some(shard), self.shard.count);
-        let request =
-            AskRequest { shard: Some(shard), min_sequence, ..self.request(topic, question) };
-        self.peers.ask(holds, request, true).await.map_err(|error| match is_the_nodes_own(&error) {
-            true => error.context(format!("shard {shard} of {} is missing", self.shard.count)),
-            false => error,
-        })
-    }
-
-    /// Asks the nodes that have a model loaded.
-    pub async fn ask_encoder(&self, fingerprint: &str, question: Bytes) -> Result<Bytes> {
-        let has_it =
-            |peer: &Standing| peer.models.iter().any(|model| model.fingerprint == fingerprint);
-        self.peers.ask(has_it, self.request(Topic::Encode, question), false).await
-    }
-
-    /// Refuses a question that was meant for another node.
-    pub fn check_addressee(&self, request: &AskRequest) -> Result<()> {
-        let is_ours = |index| (Some(index), request.shards) == (self.shard.index, self.shard.count);
-        if request.bucket == self.identity.bucket && request.shard.is_none_or(is_ours) {
-            return Ok(());
-        }
-        Err(Error::unavailable(format!("this is now shard {} of another set of nodes", self.shard)))
-    }
-
-    pub async fn greeted(&self, theirs: Standing, joining: bool) -> Result<Standing> {
-        if (theirs.protocol, &theirs.bucket) != (PROTOCOL, &self.identity.bucket) {
-            return Err(Error::precondition(
-                "this node follows another bucket, or is of a release with another protocol",
-            ));
-        }
-        if theirs.node != self.identity.node {
-            self.peers.heard_from(theirs.node, joining).await;
-            let (now, waited) = (Instant::now(), theirs.waiting_milliseconds);
-            match waited.and_then(|waited| now.checked_sub(Duration::from_millis(waited.into()))) {
-                Some(since) => _ = self.replica.rivals.lock().insert(theirs.node, (since, now)),
-                None => _ = self.replica.rivals.lock().remove(&theirs.node),
-            }
-            if Duration::from_millis(theirs.confirmed_milliseconds.into()) < FRESH {
-                self.replica.hear_of(theirs.sequence);
-            }
-            _ = tokio::time::timeout(CATCHING_UP, self.reach(theirs.sequence)).await;
-        }
-        self.replica.progress.borrow().stale.clone().map_or(Ok(()), Err)?;
-        Ok(standing(&self.identity, &self.replica, &self.models))
-    }
-
-    /// Stops following the log. Whatever was acknowledged is in the bucket already.
-    pub fn close(&self) {
-        self.background.lock().abort_all();
-        self.store().close();
-    }
-
-    fn request(&self, topic: Topic, question: Bytes) -> AskRequest {
-        let (bucket, shards) = (self.identity.bucket.clone(), self.shard.count);
-        AskRequest { topic: topic.into(), question, bucket, shards, shard: None, min_sequence: 0 }
-    }
-}
-
-fn standing(
-    identity: &Standing,
-    replica: &Replica,
-    models: &OnceLock<Vec<LoadedModel>>,
-) -> Standing {
-    let waiting = *replica.news.borrow();
-    Standing {
-        sequence: replica.sequence(),
-        waiting_milliseconds: waiting.map(|since| since.elapsed().as_millis() as u32),
-        confirmed_milliseconds: u32::try_from(
-            replica.progress.borrow().confirmed.elapsed().as_millis(),
-        )
-        .unwrap_or(u32::MAX),
-        models: models.get().cloned().unwrap_or_default(),
-        ..identity.clone()
-    }
-}
-
-fn stopping() -> Error {
-    Error::unavailable("the node is stopping")
-}
 
 fn random<const BYTES: usize>() -> [u8; BYTES] {
     let mut bytes = [0; BYTES];
@@ -286,17 +30,11 @@ fn random<const BYTES: usize>() -> [u8; BYTES] {
     bytes
 }
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .unwrap_or_else(|_| Err(Error::internal("the node's work failed")))
+fn random_name<const BYTES: usize>() -> String {
+    hex::encode(random::<BYTES>())
 }
 
-/// Work that goes on while whoever wants it is busy with something else.
-async fn spawned<T: Send + 'static>(
-    work: impl Future<Output = Result<T>> + Send + 'static,
-) -> Result<T> {
-    tokio::spawn(work).await.unwrap_or_else(|_| Err(Error::internal("the node's work failed")))
+/// From half to one and a half times as long, so that nodes which wait alike do not act together.
+fn uneven(time: Duration) -> Duration {
+    time.mul_f64(0.5 + f64::from(random::<1>()[0]) / 255.0)
 }

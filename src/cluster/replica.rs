@@ -32,6 +32,8 @@ pub(super) struct Replica {
     /// The oldest write that it has heard of and may lack, and when it heard.
     awaited: Mutex<(u64, Instant)>,
     effects: Mutex<Effects>,
+    /// A damaged file that an upload came across.
+    damage: Mutex<Option<Error>>,
 }
 
 #[derive(Clone)]
@@ -66,6 +68,7 @@ impl Replica {
             rivals: Mutex::default(),
             awaited: Mutex::new((0, Instant::now())),
             effects: Mutex::new(Effects { after: sequence, ..Effects::default() }),
+            damage: Mutex::default(),
         }
     }
 
@@ -73,11 +76,23 @@ impl Replica {
     pub fn replace(&self, store: Arc<Store>) {
         *self.effects.lock() = Effects { after: store.snapshot().sequence, ..Effects::default() };
         self.store.store(store);
+        self.damage.lock().take();
         self.note(Vec::new(), 0);
     }
 
     pub fn sequence(&self) -> u64 {
         self.progress.borrow().sequence
+    }
+
+    pub fn report_damage(&self, error: Error) {
+        *self.damage.lock() = Some(error);
+    }
+
+    /// Why the copy must be restored from the bucket, if it must.
+    pub fn damage(&self) -> Option<Error> {
+        let snapshot = self.store.load().snapshot();
+        let found = snapshot.collections().find_map(|collection| collection.intact().err());
+        found.or_else(|| self.damage.lock().clone())
     }
 
     /// Takes note of how far a peer that can reach the bucket has got.

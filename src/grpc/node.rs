@@ -4,7 +4,9 @@ use tonic::Request;
 
 use super::{Reply, Services, respond};
 use crate::cluster::messages::node_service_server::NodeService;
-use crate::cluster::messages::{AskRequest, AskResponse, GreetRequest, GreetResponse};
+use crate::cluster::messages::{
+    AskRequest, AskResponse, CompactRequest, CompactResponse, GreetRequest, GreetResponse,
+};
 
 #[tonic::async_trait]
 impl NodeService for Services {
@@ -17,5 +19,9 @@ impl NodeService for Services {
     async fn ask(&self, request: Request<AskRequest>) -> Reply<AskResponse> {
         let answer = self.engine()?.answer(request.into_inner()).await;
         respond("Ask", answer.map(|answer| AskResponse { answer }))
+    }
+
+    async fn compact(&self, request: Request<CompactRequest>) -> Reply<CompactResponse> {
+        respond("Compact", self.engine()?.node()?.compact_own(request.into_inner()).await)
     }
 }

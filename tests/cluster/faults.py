@@ -15,8 +15,10 @@ class Listener(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, handler):
+    def __init__(self, handler, tls=None):
         super().__init__(("127.0.0.1", 0), handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.address = f"127.0.0.1:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -36,7 +38,7 @@ class Trap:
         answer = forward() if self.lands_first else None
         self.sprung.set()
         self.released.wait()
-        answer = answer or forward()
+        self.answer = answer = answer or forward()
         self.finished.set()
         return answer if self.answered else None
 
@@ -44,14 +46,15 @@ class Trap:
 class Proxy(Listener):
     """One node's way to the bucket."""
 
-    def __init__(self, upstream):
+    def __init__(self, upstream, tls=None):
         self.upstream = upstream
         self.latency = 0.0
-        self.ignores_conditions = False
+        self.ignored_header = None
+        self.refusal = None
         self.outage = None
         self.mended = threading.Event()
         self.traps = []
-        super().__init__(Exchange)
+        super().__init__(Exchange, tls)
 
     def cut(self, outage="reset"):
         """`reset` hangs up on each request, and `silence` never answers it."""
@@ -89,6 +92,8 @@ class Exchange(BaseHTTPRequestHandler):
             proxy.mended.wait()
         elif proxy.outage or len(body) < length:
             pass
+        elif proxy.refusal and self.command == "PUT":
+            answer = proxy.refusal
         elif proxy.traps and "/log/" in self.path and "if-none-match" in self.headers:
             answer = proxy.traps.pop().around(lambda: self.forward(body))
         else:
@@ -96,11 +101,11 @@ class Exchange(BaseHTTPRequestHandler):
         self.close_connection = answer is None
         self.wfile.write(answer or b"")
 
-    do_GET = do_PUT = do_POST = do_DELETE = exchange
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = exchange
 
     def forward(self, body):
         headers = self.headers
-        if self.server.ignores_conditions and "if-none-match" in headers:
+        if self.server.ignored_header and self.server.ignored_header in headers:
             headers = signed(self.command, headers["host"], self.path)
         self.bucket.request(self.command, self.path, body, dict(headers))
         response = self.bucket.getresponse()
@@ -108,7 +113,8 @@ class Exchange(BaseHTTPRequestHandler):
         # MinIO hangs up, unannounced, after it refuses a PUT.
         if self.command == "PUT" and response.status >= 400:
             self.bucket.close()
-        lines = [f"HTTP/1.1 {response.status} {response.reason}", f"content-length: {len(content)}"]
+        length = response.getheader("content-length", 0) if self.command == "HEAD" else len(content)
+        lines = [f"HTTP/1.1 {response.status} {response.reason}", f"content-length: {length}"]
         lines += [f"{k}: {v}" for k, v in response.getheaders() if k.lower() not in framing]
         return "\r\n".join([*lines, "", ""]).encode() + content
 

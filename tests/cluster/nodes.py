@@ -1,12 +1,13 @@
 """Servers as processes, each with a stock gRPC client, and the sets of them that share a bucket."""
 
+import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import uuid
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import grpc
@@ -24,14 +25,19 @@ sys.path.append(str(ROOT / "proto"))
 messages, services = grpc.protos_and_services("lookalike/v1/lookalike.proto")
 
 
+def confined(endpoint):
+    """Has a client send whatever is not for loopback to this loopback address instead."""
+    proxy = f"http://{endpoint}"
+    return {"ALL_PROXY": proxy, "NO_PROXY": "127.0.0.1", "ORT_DISABLE_TELEMETRY": "1"}
+
+
 def environment(endpoint):
     """Nothing is inherited, so no real account or endpoint can be."""
-    return {
+    return confined(endpoint) | {
         "AWS_ENDPOINT_URL": f"http://{endpoint}",
         "AWS_ACCESS_KEY_ID": USER,
         "AWS_SECRET_ACCESS_KEY": PASSWORD,
         "AWS_REGION": REGION,
-        "ORT_DISABLE_TELEMETRY": "1",
     }
 
 
@@ -71,13 +77,14 @@ class Node(Client):
         self.data, self.log = folder / f"data-{self.port.number}", folder / f"{self.address}.log"
         self.options, self.environment = list(options), environment(endpoint)
         self.process = self.proxy = None
+        self.binary = BINARY
         self.connect()
 
     def connect(self, key=None, credentials=None):
         super().__init__(self.address, key, credentials)
 
     def launch(self):
-        command = [BINARY, "serve", f"--data={self.data}", f"--listen={self.address}"]
+        command = [self.binary, "serve", f"--data={self.data}", f"--listen={self.address}"]
         command += ["--http=off", "--model=none", *self.options]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(command, env=self.environment, stderr=log)
@@ -140,9 +147,11 @@ class Site(ExitStack):
         self.nodes.append(node)
         return node
 
-    def node(self, shard="0/1", checkpoint_interval=1, proxied=False):
+    def node(self, shard="0/1", checkpoint_interval=1, proxied=False, erase_within=None):
         node = self.single(f"--store={self.url}", f"--shard={shard}")
         node.options.append(f"--checkpoint-interval={checkpoint_interval}")
+        if erase_within:
+            node.options.append(f"--erase-within={erase_within}")
         if proxied:
             node.proxy = self.enter_context(closing(Proxy(self.s3.address)))
             node.environment = environment(node.proxy.address)
@@ -153,21 +162,39 @@ class Site(ExitStack):
         places = range(shards * replicas)
         return introduce([self.node(f"{place % shards}/{shards}", **options) for place in places])
 
-    def command(self, *arguments):
-        return run(BINARY, *arguments, env=environment(self.s3.address))
+    def command(self, *arguments, **variables):
+        return run(BINARY, *arguments, env=environment(self.s3.address) | variables)
+
+    def home(self):
+        """The folder that is named after the bucket's identity."""
+        (root,) = [name for name in self.s3.sizes(f"{self.prefix}/data-") if name.endswith("/root")]
+        return f"{self.prefix}/data-{root.removesuffix('/root')}"
 
     def objects(self, folder):
-        return self.s3.sizes(f"{self.prefix}/{folder}/")
+        return self.s3.sizes(f"{self.home()}/{folder}/")
+
+    def document(self, name):
+        return json.loads(self.s3.call("GET", f"{self.home()}/{name}").splitlines()[0])
+
+    def checkpoints(self):
+        return self.document("index")["checkpoints"]
 
     def checkpointed(self, shards):
         """The sequence number that every shard has a checkpoint of."""
-        names = self.objects("checkpoints")
-        return min(
-            max((int(name[:20]) for name in names if f"-{shard}-of-{shards}." in name), default=0)
-            for shard in range(shards)
-        )
+        latest = {(one["shard"], one["shards"]): one["sequence"] for one in self.checkpoints()}
+        return min(latest.get((shard, shards), 0) for shard in range(shards))
 
     def is_reclaimed(self, sequence):
-        """Whether the log is all stubs up to a write. A stub is a header, an id and a checksum."""
-        sizes = [size for name, size in self.objects("log").items() if int(name) <= sequence]
-        return max(sizes) == 64 + 16 + 4
+        """Whether the log has no object up to a write."""
+        return all(int(name.split("/")[1]) > sequence for name in self.objects("log"))
+
+    def holds(self, content):
+        """The objects, and the files in the nodes' caches, that have these bytes."""
+        found = []
+        for name in self.s3.sizes(f"{self.prefix}/"):
+            with suppress(OSError):
+                found += [name] * (content in self.s3.call("GET", f"{self.prefix}/{name}"))
+        for path in (path for node in self.nodes for path in node.data.rglob("*")):
+            with suppress(OSError):
+                found += [path] * (content in path.read_bytes())
+        return found

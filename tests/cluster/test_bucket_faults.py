@@ -85,24 +85,54 @@ def test_a_write_that_lands_after_it_failed_displaces_no_other(site):
     ledger.check(*nodes)
 
 
-def test_a_store_without_atomic_create_is_refused(site):
+@pytest.mark.parametrize("header", ["If-None-Match", "If-Match"])
+def test_a_store_without_conditional_writes_is_refused(site, header):
     node = site.node(proxied=True)
-    node.proxy.ignores_conditions = True
+    node.proxy.ignored_header = header
     node.launch()
     assert node.process.wait(DEADLINE_SECONDS) != 0
-    assert "If-None-Match" in node.log.read_text()
+    assert header in node.log.read_text()
     assert not site.s3.sizes(f"{site.prefix}/")
 
 
 def test_a_log_with_a_gap_is_refused(site):
     (node,) = start(site.node(checkpoint_interval=600))
     ledger = Ledger(node)
-    gap = f"log/{ledger.delete(node, 'first-0').sequence:020}"
+    gap = f"log/{0:016}/{ledger.delete(node, 'first-0').sequence:020}"
     ledger.put(node, "later")
     node.wipe()
-    site.s3.call("DELETE", f"{site.prefix}/{gap}")
+    site.s3.call("DELETE", f"{site.home()}/{gap}")
     node.launch()
     assert node.process.wait(DEADLINE_SECONDS) != 0
     assert gap in node.log.read_text()
     with pytest.raises(Failed, match="lost the log"):
         site.command("backup", site.folder / "short.tar", f"--store={site.url}")
+
+
+def test_a_write_into_an_emptied_bucket_is_not_acknowledged(site):
+    (node,) = start(site.node(checkpoint_interval=600, proxied=True))
+    ledger = Ledger(node)
+    trap = node.proxy.trap(lands_first=False)
+    with ThreadPoolExecutor(1) as pool:
+        write = pool.submit(refusal, UNAVAILABLE, ledger.put, node, "lost")
+        assert trap.sprung.wait(DEADLINE_SECONDS)
+        for name in site.s3.sizes(f"{site.prefix}/"):
+            site.s3.call("DELETE", f"{site.prefix}/{name}")
+        trap.released.set()
+        assert "no longer holds" in write.result()
+    assert "was not stored" in refusal(UNAVAILABLE, ledger.put, node, "refused")
+    ledger.check(node)
+
+
+def test_a_large_write_gets_longer_than_a_small_one(site):
+    nodes = start(*(site.node(checkpoint_interval=600, proxied=True) for _ in range(2)))
+    ledger, items = Ledger(nodes[0]), [item(f"{n:01000}") for n in range(4000)]
+    ledger.check(*nodes)
+    traps = [node.proxy.trap(lands_first=False) for node in nodes]
+    with ThreadPoolExecutor(1) as pool:
+        large = pool.submit(nodes[0].call, "Insert", items=items)
+        assert traps[0].sprung.wait(DEADLINE_SECONDS)
+        assert "no answer in 8 seconds" in refusal(UNAVAILABLE, ledger.put, nodes[1], "small")
+        traps[0].released.set()
+        assert large.result().stored == len(items)
+    traps[1].released.set()

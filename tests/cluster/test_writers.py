@@ -71,7 +71,9 @@ def test_a_busy_writer_starves_neither_another_writer_nor_a_starting_node(site):
 
 
 def test_writers_paused_until_the_log_is_reclaimed_lose_and_revive_nothing(site):
-    steady, unsent, unanswered, idle = nodes = start(*site.plan(1, replicas=4, proxied=True))
+    steady, unsent, unanswered, idle = nodes = start(
+        *site.plan(1, replicas=4, proxied=True, erase_within=12)
+    )
     ledger = Ledger(steady)
     traps = unsent.proxy.trap(lands_first=False), unanswered.proxy.trap(True, answered=False)
     with ThreadPoolExecutor(2) as pool:
@@ -116,4 +118,47 @@ def test_a_write_whose_caller_gave_up_does_not_undo_a_later_deletion(site):
     trap.released.set()
     stalled.resume()
     wait_for(lambda: attempt(ledger.put, stalled, "next"))
+    ledger.check(*nodes)
+
+
+def test_a_writer_that_takes_a_freed_name_does_not_acknowledge(site):
+    steady, paused = nodes = start(*(site.node(proxied=True) for _ in range(2)))
+    ledger = Ledger(steady)
+    ledger.check(paused)
+    trap = paused.proxy.trap(lands_first=False)
+    with ThreadPoolExecutor(1) as pool:
+        write = pool.submit(refusal, grpc.StatusCode.UNAVAILABLE, ledger.put, paused, "late")
+        assert trap.sprung.wait(DEADLINE_SECONDS)
+        ledger.put(steady, "first")
+        steady.call("Compact")
+        assert site.is_reclaimed(ledger.sequence)
+        trap.released.set()
+        assert "may not have been stored" in write.result()
+    assert trap.answer.startswith(b"HTTP/1.1 200")
+    wait_for(lambda: attempt(ledger.put, paused, "next"))
+    ledger.check(*nodes)
+
+
+def test_a_delete_that_is_sent_again_spares_what_was_written_in_between(site):
+    first, second, down = nodes = start(*site.plan(3))
+    ledger = Ledger(first)
+    down.kill()
+    request = {"ids": list(ledger.codes), "request_id": "once"}
+    answer = ledger.note(first.call("Delete", **request), dict.fromkeys(ledger.codes))
+    assert answer.missing_shards == [2] and 0 < answer.deleted < len(request["ids"])
+
+    ledger.put(second, *request["ids"][:30])
+    assert second.call("Delete", **request) == answer
+    start(down)
+    for node in nodes:
+        again = node.call("Delete", **request)
+        assert (again.sequence, again.deleted) == (answer.sequence, len(request["ids"]))
+    ledger.check(*nodes)
+
+    # A checkpoint remembers the request too.
+    first.call("Compact")
+    for node in nodes:
+        node.wipe()
+    start(*nodes)
+    assert first.call("Delete", **request).sequence == answer.sequence
     ledger.check(*nodes)

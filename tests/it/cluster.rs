@@ -1,10 +1,13 @@
 //! A cluster on a folder, as a single node's twin. `tests/cluster` has the faults, on a real S3 server.
 
+use std::fs;
 use std::net::TcpListener;
+use std::path::{Path, PathBuf};
 
 use futures::TryStreamExt;
 use lookalike::client::Client;
 use lookalike::wire::v1::*;
+use prost::Message;
 use rand::{Rng, SeedableRng};
 use serde_json::json;
 use tonic::Code;
@@ -118,4 +121,92 @@ async fn a_restored_backup_is_served_with_pictures_encoded_by_another_node() {
     home.write("again.jpg", photo(2));
     let added = home.json(&format!("add again.jpg --skip-copies --server {}", nodes[1].0.url));
     assert_eq!(added[0]["copy_of"], json!(home.path("photos/2.jpg")));
+}
+
+fn files(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
+}
+
+/// Makes each call that the release with format 1 answered, and expects the same answer.
+async fn check_old_answers(client: &Client) {
+    let lines = include_str!("../fixtures/format-1-bucket/answers.jsonl").lines();
+    for line in lines.map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()) {
+        let bytes = |name| hex::decode(line[name].as_str().unwrap()).unwrap();
+        macro_rules! check {
+            ($service:ident.$method:ident, $request:ty) => {{
+                let request = <$request>::decode(&*bytes("request")).unwrap();
+                let answer = client.$service().$method(request).await.unwrap().into_inner();
+                assert_eq!(answer, Message::decode(&*bytes("response")).unwrap());
+            }};
+        }
+        match line["method"].as_str().unwrap() {
+            "ListCollections" => check!(collections.list_collections, ListCollectionsRequest),
+            "List" => check!(image_search.list, ListRequest),
+            "Get" => check!(image_search.get, GetRequest),
+            "Search" => check!(image_search.search, SearchRequest),
+            other => panic!("{other}"),
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_bucket_of_format_1_opens_whole_and_is_fenced_and_rewritten() {
+    let home = Home::new();
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1-bucket");
+    for file in files(&fixture.join("bucket")) {
+        home.write(file.strip_prefix(&fixture).unwrap(), fs::read(&file).unwrap());
+    }
+    let (bucket, count) = (home.path("bucket"), files(&fixture.join("bucket")).len());
+    home.ok(&format!("backup old.tar --store 'file://{}'", bucket.display()));
+    assert_eq!(files(&bucket).len(), count);
+    home.ok("restore old.tar --data restored");
+    check_old_answers(&home.serve("--data restored").await.1).await;
+
+    let three = ["--shard none/3", "--shard 0/3", "--shard 1/3", "--shard 2/3"];
+    check_old_answers(&start(&home, "three", &three).await[0].1).await;
+    let nodes = start(&home, "two", &["--shard 0/2", "--shard 1/2"]).await;
+    check_old_answers(&nodes[1].1).await;
+
+    nodes[0].1.collections().compact(CompactRequest::default()).await.unwrap();
+    drop(nodes);
+    // Every name stays taken, the next one too, by an object that holds nothing.
+    let old_log = files(&bucket.join("log"));
+    assert_eq!(old_log.len(), 27);
+    assert!(old_log.iter().all(|file| fs::metadata(file).unwrap().len() <= 84));
+    assert!(files(&bucket).iter().all(|file| file.extension().is_none_or(|end| end != "tar")));
+    check_old_answers(&start(&home, "one", &[""]).await[0].1).await;
+}
+
+#[tokio::test]
+async fn a_folder_that_is_swapped_for_an_empty_one_takes_no_writes_until_it_is_back() {
+    let home = Home::new();
+    let (bucket, away) = (home.path("bucket"), home.path("away"));
+    let (server, client) = start(&home, "node", &["--model none"]).await.remove(0);
+    create(&client, "").await.unwrap();
+    insert(&client, "", [coded("before", 1)]).await;
+    let swap = || fs::rename(&bucket, &away).and_then(|()| fs::create_dir(&bucket)).unwrap();
+    let swap_back = || fs::remove_dir(&bucket).and_then(|()| fs::rename(&away, &bucket)).unwrap();
+
+    swap();
+    refused(delete(&client, &["before"], "").await, Code::Unavailable, "no longer holds");
+    assert_eq!(found(&client, near(0)).await, ["before"]);
+    swap_back();
+    insert(&client, "", [coded("after", 3)]).await;
+    drop(server);
+
+    let serve = format!(
+        "serve --listen 127.0.0.1:0 --model none --data node-0 --store 'file://{}'",
+        bucket.display()
+    );
+    swap();
+    home.fails(&serve, "no longer holds");
+    swap_back();
+    let (_server, fresh) = start(&home, "fresh", &["--model none"]).await.remove(0);
+    assert_eq!(found(&fresh, near(0)).await, ["before", "after"]);
+
+    // The same identity, but without the last write.
+    let is_batch = |file: &PathBuf| file.parent().unwrap().parent().unwrap().ends_with("log");
+    fs::remove_file(files(&bucket).into_iter().filter(is_batch).max().unwrap()).unwrap();
+    home.fails(&serve, "an older copy");
 }
