@@ -89,6 +89,14 @@ pub fn spawn_bulk<T: Send + 'static>(
     handle
 }
 
+/// Threads for parallel work that gives way to searches.
+pub fn thread_pool(name: &'static str, threads: usize) -> Result<rayon::ThreadPool> {
+    let builder = rayon::ThreadPoolBuilder::new().num_threads(threads);
+    let builder = builder.thread_name(move |number| format!("{name}-{number}"));
+    let pool = builder.start_handler(|_| lower_priority()).build();
+    pool.map_err(|error| Error::internal(format!("cannot start threads: {error}")))
+}
+
 /// Has this thread give way to searches, and still get a fair part of a busy core.
 pub fn lower_priority() {
     // Elsewhere this would slow the whole process.

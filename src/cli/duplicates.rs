@@ -107,7 +107,7 @@ impl Duplicates {
             collection: collection.into(),
             max_distance: self.max_distance,
             filter: self.filter.clone(),
-            min_sequence: 0,
+            ..Default::default()
         };
         let mut steps = std::pin::pin!(client.find_duplicates(request).await?);
 

@@ -11,8 +11,18 @@ pub struct BlobKind(pub u8);
 impl BlobKind {
     /// A JPEG file of up to 224 pixels a side.
     pub const THUMBNAIL: Self = Self(1);
-    /// 8x8 cells, each of 6x6 levels of brightness and two colour differences.
+    /// 8x8 cells of brightness and colour, which only format 1 has and nothing reads.
     pub const LIKENESS: Self = Self(2);
+    /// The size, digest and loss of the file.
+    pub const SOURCE: Self = Self(3);
+    /// A grey JPEG file of up to 1,024 pixels a side, for a picture that may hold small print.
+    pub const DETAIL: Self = Self(4);
+    /// The thumbnail and detail of each frame or page after the first.
+    pub const FRAMES: Self = Self(5);
+    /// The brightness of a picture that is being matched, uncompressed. It is never stored.
+    pub const CLOSE_UP: Self = Self(6);
+    /// A picture that lies within one that is being matched. It is never stored.
+    pub const INSET: Self = Self(7);
 }
 
 /// At most one blob of each kind.

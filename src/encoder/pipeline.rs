@@ -20,6 +20,7 @@ use super::queue::Queue;
 use super::session::require_finite;
 use super::{Device, Lane, Options, Session};
 use crate::domain::{Blobs, Code, Context, Error, Progress, Result, Silent};
+use crate::duplicates::{Keep, examine};
 use crate::metrics::{self, Stage};
 use crate::model::{Model, Precision, Tensor, pdq};
 use crate::picture::{Decoder, Luma, Resize};
@@ -39,7 +40,7 @@ pub struct Encoded {
     pub outputs: Vec<f32>,
     /// Whether the picture is one colour throughout.
     pub flat: bool,
-    /// What a collection keeps of the picture. Empty unless a thumbnail was asked for.
+    /// As much of the picture as was to be kept.
     pub blobs: Blobs,
     /// PDQ's measure of how much detail the code rests on, from 0 to 100. Other models have none.
     pub quality: Option<u8>,
@@ -75,7 +76,7 @@ struct Runner {
 /// A caller's place in the pipeline.
 struct Ticket {
     lane: Lane,
-    wants_thumbnail: bool,
+    keep: Keep,
     permit: OwnedSemaphorePermit,
     reply: oneshot::Sender<Result<Encoded>>,
 }
@@ -131,22 +132,17 @@ impl Encoder {
 
     /// Waits for room if the lane is full. Dropping the future skips the stages yet to begin.
     pub async fn encode(&self, image: Bytes, lane: Lane) -> Result<Encoded> {
-        self.encode_with(image, lane, false).await
+        self.encode_with(image, lane, Keep::Nothing).await
     }
 
-    /// The same, with a thumbnail if one is wanted.
+    /// The same, with blobs.
     #[tracing::instrument(name = "encode", level = "debug", skip_all, fields(bytes = image.len()))]
-    pub async fn encode_with(
-        &self,
-        image: Bytes,
-        lane: Lane,
-        wants_thumbnail: bool,
-    ) -> Result<Encoded> {
+    pub async fn encode_with(&self, image: Bytes, lane: Lane, keep: Keep) -> Result<Encoded> {
         let _waiting = metrics::Queue::Encode.enter();
         let shared = self.shared.clone();
         let permits = shared.permits[lane as usize].clone();
         let enter = move |permit, reply| {
-            shared.to_decode.push(lane, (Ticket { lane, wants_thumbnail, permit, reply }, image));
+            shared.to_decode.push(lane, (Ticket { lane, keep, permit, reply }, image));
         };
         let (mut reply, answer) = oneshot::channel();
         if let Ok(permit) = permits.clone().try_acquire_owned() {
@@ -186,37 +182,34 @@ impl Shared {
     fn decode_all(&self) {
         let is_pdq = self.model.card().is_pdq();
         while let Some((ticket, image)) = self.to_decode.pop() {
-            let Ticket { lane, wants_thumbnail, .. } = ticket;
+            let Ticket { lane, keep, .. } = ticket;
             if ticket.reply.is_closed() {
                 continue;
             }
             if is_pdq {
-                ticket
-                    .answer(Stage::Decode.time(|| contain(|| self.hash(&image, wants_thumbnail))));
+                ticket.answer(Stage::Decode.time(|| contain(|| self.hash(&image, keep))));
                 continue;
             }
-            match Stage::Decode.time(|| contain(|| self.decode(&image, wants_thumbnail))) {
+            match Stage::Decode.time(|| contain(|| self.decode(&image, keep))) {
                 Ok(input) => self.to_run.push(lane, (ticket, input)),
                 Err(error) => ticket.answer(Err(error)),
             }
         }
     }
 
-    fn hash(&self, image: &[u8], wants_thumbnail: bool) -> Result<Encoded> {
+    fn hash(&self, image: &[u8], keep: Keep) -> Result<Encoded> {
         let first = OnceCell::new();
         let read = |luma: &Luma| pdq::Hash::of(luma).map(|hash| _ = first.set(hash));
-        let (picture, blobs) =
-            self.decoder.decode_with(image, &pdq::DECODED, wants_thumbnail, Some(&read))?;
+        let (picture, blobs) = examine(&self.decoder, image, &pdq::DECODED, keep, Some(&read))?;
         let pdq::Hash { outputs, quality, orientations } =
             first.into_inner().expect("the decoder shows the luma of every picture");
         let (code, flat) = (Code::from_outputs(&outputs), picture.is_flat());
         Ok(Encoded { code, outputs, flat, blobs, quality: Some(quality), orientations })
     }
 
-    fn decode(&self, image: &[u8], wants_thumbnail: bool) -> Result<Input> {
+    fn decode(&self, image: &[u8], keep: Keep) -> Result<Input> {
         let preprocess = &self.model.card().preprocess;
-        let (picture, blobs) =
-            self.decoder.decode_with(image, &preprocess.resize, wants_thumbnail, None)?;
+        let (picture, blobs) = examine(&self.decoder, image, &preprocess.resize, keep, None)?;
         let size = [picture.height() as usize, picture.width() as usize];
         Ok(Input { size, pixels: preprocess.tensor(&picture), flat: picture.is_flat(), blobs })
     }

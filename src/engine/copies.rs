@@ -1,88 +1,144 @@
-//! Leaving copies out of an insert.
+//! Keeping only the best file of each picture in an insert.
 
 use std::collections::HashSet;
 
+use itertools::Itertools;
+
 use super::Engine;
 use crate::blocking;
-use crate::domain::{Id, Item, Result};
-use crate::index::{Query, Radii};
-use crate::picture::Thumbnail;
-use crate::router::{Detail, Fetch, Nearest, Scorer, ShardQuery};
+use crate::domain::{Attributes, Id, Item, Result};
+use crate::duplicates::{CANDIDATES, Evidence, Radii, are_copies};
+use crate::index::Query;
+use crate::router::{Detail, Fetch, Scorer, ShardQuery};
 use crate::store::Collection;
 
-/// The nearest stored items whose pixels are looked at.
-const CANDIDATES: usize = 64;
+/// The items whose blobs travel to the shards together.
+const AT_ONCE: usize = 16;
 
-/// An item that was not stored.
+/// Two files of one picture, of which only one is kept.
 #[derive(Debug)]
-pub struct SkippedCopy {
+pub struct Copies {
+    /// The place of `id` in its request.
     pub index: usize,
     pub id: Id,
-    pub copy_of: Id,
+    pub other: Id,
+}
+
+/// What is left of a request.
+#[derive(Default)]
+pub(super) struct Sifted {
+    /// Each with its place in the request.
+    pub kept: Vec<(usize, Item)>,
+    /// The items that are left out, each for an `other` that is no worse.
+    pub skipped: Vec<Copies>,
+    /// The kept items that are better than a stored `other`, which is to be deleted.
+    pub replacing: Vec<Copies>,
+    /// The request's ids that the collection has already.
+    known: HashSet<Id>,
 }
 
 impl Engine {
-    /// Parts the items to store from the copies. `places` has each item's index in its request.
-    pub(super) async fn without_copies(
+    pub(super) async fn sift(
         &self,
         collection: &Collection,
-        items: Vec<Item>,
-        places: Vec<usize>,
-    ) -> Result<(Vec<Item>, Vec<SkippedCopy>)> {
+        items: Vec<(usize, Item)>,
+    ) -> Result<Sifted> {
         let (radius, sequence) =
             (Radii::new(None, collection.width).copy, self.snapshot().sequence);
-        let query = |item: &Item| ShardQuery {
-            query: Query {
-                code: item.code.clone(),
-                k: CANDIDATES,
-                max_distance: Some(radius),
-                filter: None,
-                after: None,
-            },
-            scorer: Scorer::Pixels(Thumbnail::for_comparing(item.blobs.clone())),
+        let query = |(_, item): &(usize, Item)| {
+            let (code, max_distance) = (item.code.clone(), Some(radius));
+            let query = Query { code, k: CANDIDATES, max_distance, filter: None, after: None };
+            ShardQuery { query, scorer: Scorer::Pixels(item.blobs.clone()) }
         };
-        let (mut queries, mut lists): (Vec<_>, _) = (items.iter().map(query).collect(), Vec::new());
-        while !queries.is_empty() {
-            let round = queries.drain(..self.router.round(queries.iter())).collect();
-            let Nearest { lists: found, mut missing } =
-                self.router.nearest(collection.id, sequence, round, 0).await?;
-            missing.pop().map_or(Ok(()), |(_, error)| Err(error))?;
-            lists.extend(found);
-        }
-        let ids = items.iter().map(|item| item.id.clone()).collect();
-        let known = self
-            .router
-            .fetch(Fetch { collection: collection.id, ids, detail: Detail::Id }, sequence)
-            .await?;
+        let (mut sifted, mut items) = (Sifted::default(), items.into_iter());
+        while items.len() > 0 {
+            let some = items.by_ref().take(AT_ONCE).collect_vec();
+            let ids = some.iter().map(|(_, item)| item.id.clone()).collect();
+            let fetch = Fetch { collection: collection.id, ids, detail: Detail::Id };
+            let known = self.router.fetch(fetch, sequence).await?;
+            sifted.known.extend(known.into_iter().flatten().map(|item| item.id));
+            let queries = some.iter().map(query).collect();
+            let lists = self.router.nearest_of_all(collection.id, sequence, queries).await?;
 
-        blocking::run_if_many(items.len(), move || {
-            let known: HashSet<_> = known.into_iter().flatten().map(|item| item.id).collect();
-            let (mut kept, mut written, mut copies) =
-                (Vec::<Item>::new(), HashSet::new(), Vec::new());
-            for ((item, index), candidates) in items.into_iter().zip(places).zip(lists) {
-                kept.retain(|earlier| earlier.id != item.id);
-                let stored = candidates
-                    .iter()
-                    .filter(|found| found.score.is_some() && !written.contains(&found.id));
-                let earlier = kept.iter().filter(|earlier| {
-                    earlier.code.distance(&item.code) <= radius
-                        && Thumbnail::are_copies(&earlier.blobs, &item.blobs)
-                });
-                let original =
-                    stored.map(|found| &found.id).chain(earlier.map(|item| &item.id)).next();
-                match original
-                    .filter(|_| !known.contains(&item.id) && !written.contains(&item.id))
-                    .cloned()
-                {
-                    Some(copy_of) => copies.push(SkippedCopy { index, id: item.id, copy_of }),
-                    None => {
-                        written.insert(item.id.clone());
-                        kept.push(item);
-                    }
+            for ((index, item), candidates) in some.into_iter().zip(lists) {
+                if sifted.known.contains(&item.id) || sifted.has_kept(&item.id) {
+                    sifted.overwrite(index, item);
+                    continue;
                 }
+                let copies = candidates.into_iter().filter(|found| found.score.is_some());
+                let ids = copies.map(|found| found.id).filter(|id| sifted.leaves(id)).collect_vec();
+                let stored = self.router.fetch_whole(collection.id, &ids, sequence).await?;
+                let stored = stored.into_iter().flatten().collect();
+                sifted = blocking::run(move || {
+                    sifted.offer(index, item, stored, radius);
+                    Ok(sifted)
+                })
+                .await?;
             }
-            Ok((kept, copies))
-        })
-        .await
+        }
+        sifted.skipped.sort_by_key(|skipped| skipped.index);
+        Ok(sifted)
+    }
+}
+
+impl Sifted {
+    fn has_kept(&self, id: &Id) -> bool {
+        self.kept.iter().any(|(_, item)| item.id == *id)
+    }
+
+    /// Whether the request, so far, leaves a stored item as it is.
+    fn leaves(&self, id: &Id) -> bool {
+        !self.has_kept(id) && self.replacing.iter().all(|copies| copies.other != *id)
+    }
+
+    /// An item whose id is known is a new version of that item, and is always stored. What it takes
+    /// the place of no longer stands in for a stored copy.
+    fn overwrite(&mut self, index: usize, item: Item) {
+        self.kept.retain(|(_, earlier)| earlier.id != item.id);
+        self.replacing.retain(|copies| copies.id != item.id && copies.other != item.id);
+        self.kept.push((index, item));
+    }
+
+    /// `stored` are its copies in the collection.
+    fn offer(&mut self, index: usize, mut item: Item, stored: Vec<Item>, radius: u32) {
+        let Some(ours) = Evidence::new(item.blobs.clone()) else {
+            return self.kept.push((index, item));
+        };
+        let read = |other: &Item| Some((Evidence::new(other.blobs.clone())?, other.clone()));
+        let earlier = (self.kept.iter().map(|(_, other)| (other.code.distance(&item.code), other)))
+            .filter(|&(distance, _)| distance <= radius)
+            .k_smallest_by_key(CANDIDATES, |&(distance, _)| distance)
+            .filter_map(|(_, other)| read(other))
+            .filter(|(theirs, _)| are_copies(&ours, theirs));
+        // One file replaces one. Any others were stored side by side on purpose.
+        let best = (stored.iter().filter_map(read).chain(earlier)).min_by_key(|(theirs, other)| {
+            (ours.is_better_than(theirs), theirs.rank(&other.attributes))
+        });
+        let Some((theirs, other)) = best else { return self.kept.push((index, item)) };
+        if !ours.is_better_than(&theirs) {
+            return self.skipped.push(Copies { index, id: item.id, other: other.id });
+        }
+
+        let place = self.kept.iter().position(|(_, earlier)| earlier.id == other.id);
+        let merged =
+            other.attributes.into_values().into_iter().chain(item.attributes.values().clone());
+        // To leave out a new version of an item would leave its old version in the collection.
+        let is_fixed = place.is_some() && self.known.contains(&other.id);
+        // If the attributes do not fit together, both items stay, so that none are lost.
+        if let Some(merged) = Attributes::new(merged.collect()).ok().filter(|_| !is_fixed) {
+            item.attributes = merged;
+            let (id, worse) = (item.id.clone(), other.id);
+            for skipped in self.skipped.iter_mut().filter(|skipped| skipped.other == worse) {
+                skipped.other = id.clone();
+            }
+            for copies in self.replacing.iter_mut().filter(|copies| copies.id == worse) {
+                (copies.index, copies.id) = (index, id.clone());
+            }
+            match place.map(|place| self.kept.remove(place)) {
+                Some((index, _)) => self.skipped.push(Copies { index, id: worse, other: id }),
+                None => self.replacing.push(Copies { index, id, other: worse }),
+            }
+        }
+        self.kept.push((index, item));
     }
 }

@@ -5,12 +5,14 @@ use std::time::{Duration, Instant};
 
 use futures::Stream;
 use futures::executor::block_on;
+use itertools::Itertools;
 
 use super::limits::{MAX_GROUP, MAX_PAGE, UNREAD};
 use super::{Engine, parse_filter};
 use crate::blocking::{self, Sender};
-use crate::domain::{Id, Result, SharedFilter};
-use crate::index::{Group, Join, Kinship, Radii};
+use crate::domain::{Attributes, Error, Item, Name, Result, SharedFilter};
+use crate::duplicates::{self, Group, Kind, Member, Radii, Report, Set};
+use crate::index::Join;
 use crate::metrics;
 use crate::router::{Detail, Listing};
 use crate::store::{Collection, Op, Store, Tuning};
@@ -20,6 +22,8 @@ const REPORT_EVERY: Duration = Duration::from_millis(200);
 #[derive(Default)]
 pub struct DuplicatesRequest {
     pub collection: String,
+    /// Empty to compare the collection with itself.
+    pub against: String,
     pub max_distance: Option<u32>,
     pub filter: String,
     pub min_sequence: u64,
@@ -34,127 +38,162 @@ pub struct Duplicates {
 
 #[derive(Debug)]
 pub struct DuplicateGroup {
-    pub kinship: Kinship,
-    /// Each id, with its distance from the first.
-    pub items: Vec<(Id, u32)>,
+    pub kind: Kind,
+    pub members: Vec<Member>,
     /// Whether this is more of the group before it.
     pub continued: bool,
 }
 
+/// A collection, or the part of it that a filter takes.
+type Selected = (Arc<Collection>, Option<SharedFilter>);
+
 impl Engine {
-    /// Works on the collection as it is now. Dropping the stream stops the work.
+    /// Works on the collections as they are now. Dropping the stream stops the work.
     pub async fn find_duplicates(
         self: &Arc<Self>,
         request: DuplicatesRequest,
     ) -> Result<impl Stream<Item = Result<Duplicates>> + use<>> {
-        let mut collection = self.resolve(&request.collection, request.min_sequence).await?;
-        let mut filter = parse_filter(&collection, &request.filter)?;
-        match &filter {
-            Some(filter) => self.router.check_cost(collection.id, filter).await?,
-            None => {
-                let count = self.router.counts(vec![collection.id]).await?[0];
-                Join::check_size(count, collection.width)?;
-            }
+        let DuplicatesRequest { collection, against, max_distance, filter, min_sequence } = request;
+        let collection = self.resolve(&collection, min_sequence).await?;
+        let (filter, width) = (parse_filter(&collection, &filter)?, collection.width);
+        if let Some(filter) = &filter {
+            self.router.check_cost(collection.id, filter).await?;
         }
-        let radii = Radii::new(request.max_distance, collection.width);
+        let mut sets = vec![(collection, filter)];
+        if !against.is_empty() {
+            let against = self.resolve(&against, min_sequence).await?;
+            check_comparable(&sets[0].0, &against)?;
+            sets.push((against, None));
+        }
+        let whole = sets.iter().filter(|(_, filter)| filter.is_none()).map(|(all, _)| all.id);
+        let whole = whole.collect_vec();
+        Join::check_size(self.router.counts(whole).await?.iter().sum(), width)?;
+
         let turn = self.join_turns.clone().try_acquire_owned();
         let (turn, engine) =
             (turn.map_err(|_| metrics::shed("searches for duplicates"))?, self.clone());
         Ok(blocking::stream(UNREAD, move |sender| {
             let _turn = turn;
-            let mut report = Report { sender, groups: Vec::new(), ids: 0, sent: Instant::now() };
-            let room = engine
-                .router
-                .node()
-                .map(|node| tempfile::tempdir_in(node.scratch()))
-                .transpose()?;
-            if let Some(room) = &room {
-                let store = Store::open(room.path(), Tuning::default())?;
-                (collection, filter) = (
-                    engine.gather(
-                        &collection,
-                        filter,
-                        request.min_sequence,
-                        &store,
-                        &mut report,
-                    )?,
-                    None,
-                );
-            }
-            let mut join = Join::new(&collection, filter.as_deref(), radii)?;
-            while let Some(groups) = join.next_round(engine.router.pool()) {
-                groups.iter().try_for_each(|group| report.add(group, &join))?;
-                if report.sent.elapsed() >= REPORT_EVERY {
-                    report.send(join.progress())?;
+            let mut replies =
+                Replies { sender, unsent: Duplicates::default(), ids: 0, sent: Instant::now() };
+            let scratch = engine.router.node().map(|node| tempfile::tempdir_in(node.scratch()));
+            let scratch = scratch.transpose()?;
+            let store =
+                scratch.as_ref().map(|folder| Store::open(folder.path(), Tuning::default()));
+            let store = store.transpose()?;
+            if let Some(store) = &store {
+                for set in &mut sets {
+                    *set = (engine.gather(set, min_sequence, store, &mut replies)?, None);
                 }
             }
-            report.send(1.0)
+            let mut sets = sets
+                .iter()
+                .map(|(collection, filter)| Set { collection, filter: filter.as_deref() });
+            let (set, against) = (sets.next().expect("one was named"), sets.next());
+            let workers = (engine.router.pool(), engine.verifiers.current_num_threads());
+            duplicates::find_groups(
+                set,
+                against,
+                Radii::new(max_distance, width),
+                workers,
+                &mut replies,
+            )?;
+            replies.unsent.progress = 1.0;
+            replies.send()
         }))
     }
 
-    /// Copies what the join needs from every shard into one store.
+    /// Copies what the comparison needs from every shard into one store.
     fn gather(
         &self,
-        collection: &Collection,
-        filter: Option<SharedFilter>,
+        (collection, filter): &Selected,
         min_sequence: u64,
         store: &Store,
-        report: &mut Report,
+        replies: &mut Replies,
     ) -> Result<Arc<Collection>> {
-        let &Collection { id, ref name, width, .. } = collection;
-        let copy = block_on(store.commit(Op::Create {
-            name: name.clone(),
-            width,
-            model: None,
-            thumbnails: false,
-        }))?
-        .sequence;
+        let &Collection { id, width, .. } = &**collection;
+        let name = Name::new(&id.to_string())?;
+        let create = Op::Create { name, width, model: None, thumbnails: false };
+        let copy = block_on(store.commit(create))?.sequence;
         let mut listing = Listing {
             collection: id,
-            filter,
+            filter: filter.clone(),
             id_prefix: String::new(),
             after: None,
             page_size: MAX_PAGE,
-            detail: Detail::Likeness,
+            detail: Detail::Whole,
         };
         loop {
-            let (items, is_last) = block_on(self.router.page(&listing, min_sequence))?;
+            let (mut items, is_last) = block_on(self.router.page(&listing, min_sequence))?;
             listing.after = items.last().map(|last| last.id.clone());
+            let is_bare = |item: &&mut Item| item.blobs.is_empty();
+            items
+                .iter_mut()
+                .filter(is_bare)
+                .for_each(|item| item.attributes = Attributes::default());
             block_on(store.commit(Op::Put { collection: copy, items }))?;
             let gathered = store.snapshot().collection_by_id(copy)?.clone();
             Join::check_size(gathered.count(), width)?;
             if is_last {
                 return Ok(gathered);
             }
-            report.send(0.0)?;
+            replies.progress(0.0)?;
         }
     }
 }
 
+fn check_comparable(ours: &Collection, theirs: &Collection) -> Result<()> {
+    if ours.id == theirs.id {
+        return Err(Error::invalid(format!(
+            "the collection {} cannot be compared against itself; leave `against` out",
+            ours.name
+        )));
+    }
+    let model = |collection: &Collection| {
+        (collection.width, collection.model.as_ref().map(|model| model.fingerprint.clone()))
+    };
+    if model(ours) == model(theirs) {
+        return Ok(());
+    }
+    Err(Error::precondition(format!(
+        "the collections {} and {} have codes of different models, which cannot be compared; add \
+         the pictures of both with one model",
+        ours.name, theirs.name
+    )))
+}
+
 /// The groups that have not been sent yet. They are never more than one reply can hold.
-struct Report {
+struct Replies {
     sender: Sender<Duplicates>,
-    groups: Vec<DuplicateGroup>,
+    unsent: Duplicates,
     ids: usize,
     sent: Instant,
 }
 
-impl Report {
-    fn add(&mut self, &Group { kinship, leader, ref members }: &Group, join: &Join) -> Result<()> {
-        for (number, members) in members.chunks(MAX_GROUP - 1).enumerate() {
-            let rows = [leader].into_iter().chain(members.iter().copied());
-            let items: Vec<_> = rows.map(|row| join.describe(row, leader)).collect();
-            self.ids += items.len();
-            self.groups.push(DuplicateGroup { kinship, items, continued: number > 0 });
+impl Report for Replies {
+    fn group(&mut self, Group { kind, members: all }: Group) -> Result<()> {
+        let first = all.next().expect("a group has members");
+        for (number, some) in all.chunks(MAX_GROUP - 1).into_iter().enumerate() {
+            let members = [first.clone()].into_iter().chain(some).collect_vec();
+            self.ids += members.len();
+            self.unsent.groups.push(DuplicateGroup { kind, members, continued: number > 0 });
             if self.ids >= 2 * MAX_GROUP {
-                self.send(join.progress())?;
+                self.send()?;
             }
         }
         Ok(())
     }
 
-    fn send(&mut self, progress: f64) -> Result<()> {
+    fn progress(&mut self, share: f64) -> Result<()> {
+        self.unsent.progress = share;
+        if self.sent.elapsed() >= REPORT_EVERY { self.send() } else { Ok(()) }
+    }
+}
+
+impl Replies {
+    fn send(&mut self) -> Result<()> {
         (self.ids, self.sent) = (0, Instant::now());
-        self.sender.send(Duplicates { groups: std::mem::take(&mut self.groups), progress })
+        let groups = std::mem::take(&mut self.unsent.groups);
+        self.sender.send(Duplicates { groups, progress: self.unsent.progress })
     }
 }

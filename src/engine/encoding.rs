@@ -10,6 +10,7 @@ use super::limits::{MAX_BATCH, check_count};
 use super::{Engine, ModelInfo};
 use crate::cluster::Node;
 use crate::domain::{Error, Result, excerpt};
+use crate::duplicates::Keep;
 use crate::encoder::{Encoded, Encoder, Lane};
 use crate::router::{Encode, encode_elsewhere};
 use crate::store::Collection;
@@ -28,12 +29,12 @@ impl PictureEncoder {
         if let Self::Local(encoder) = self { encoder.window() } else { REMOTE_WINDOW }
     }
 
-    pub async fn encode(&self, image: Bytes, lane: Lane, thumbnail: bool) -> Result<Encoded> {
+    pub async fn encode(&self, image: Bytes, lane: Lane, keep: Keep) -> Result<Encoded> {
         match self {
-            Self::Local(encoder) => encoder.encode_with(image, lane, thumbnail).await,
+            Self::Local(encoder) => encoder.encode_with(image, lane, keep).await,
             Self::Remote { node, fingerprint } => {
                 let fingerprint = fingerprint.clone();
-                encode_elsewhere(node, &Encode { fingerprint, image, lane, thumbnail }).await
+                encode_elsewhere(node, &Encode { fingerprint, image, lane, keep }).await
             }
         }
     }
@@ -51,7 +52,7 @@ impl Engine {
         let encoder = self.encoder(&collection)?;
         let _turn = self.picture_turn()?;
         let lane = if images.len() == 1 { Lane::Query } else { Lane::Bulk };
-        let encoded = stream::iter(images).map(|image| encoder.encode(image, lane, false));
+        let encoded = stream::iter(images).map(|image| encoder.encode(image, lane, Keep::Nothing));
         let results = encoded.buffered(encoder.window()).collect().await;
         Ok((results, collection.model.iter().map(|model| &*model.fingerprint).collect()))
     }
@@ -106,10 +107,10 @@ impl Engine {
 
     /// The outer error is this node's, and the inner one is the picture's.
     pub(super) async fn encode_for_peer(&self, request: Encode) -> Result<Result<Encoded>> {
-        let Encode { fingerprint, image, lane, thumbnail } = request;
+        let Encode { fingerprint, image, lane, keep } = request;
         let encoder = self.models.with_fingerprint(&fingerprint);
         let encoder = encoder.ok_or_else(|| Error::unavailable("it no longer has the model"))?;
         let _turn = (lane == Lane::Query).then(|| self.picture_turn()).transpose()?;
-        Ok(encoder.encode_with(image, lane, thumbnail).await)
+        Ok(encoder.encode_with(image, lane, keep).await)
     }
 }

@@ -10,13 +10,15 @@ use tokio::sync::{OwnedSemaphorePermit, RwLock, Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tracing::Instrument;
 
+use super::copies::{Copies, Sifted};
 use super::encoding::PictureEncoder;
 use super::limits::{MAX_BATCH, MAX_ITEMS, MAX_THUMBNAILS, UNREAD, check_count};
-use super::{Engine, Failure, SkippedCopy, check_fingerprint};
+use super::{Engine, Failure, check_fingerprint, check_thumbnails};
 use crate::blocking::spawn_bulk;
 use crate::domain::{Attributes, Blobs, Code, Error, ErrorKind, Id, Item, Result};
+use crate::duplicates::Keep;
 use crate::encoder::Lane;
-use crate::store::{Collection, Op, RequestId, Write};
+use crate::store::{Collection, CollectionId, Op, Outcome, RequestId, Write};
 
 /// A stream reads no further while this many requests, or bytes, wait for their answers.
 const WINDOW_REQUESTS: usize = 1024;
@@ -24,6 +26,11 @@ const WINDOW_BYTES: usize = 24 << 20;
 
 /// The least that a picture counts for, so that a stream takes no more than it can soon encode.
 const PICTURE_BYTES: usize = WINDOW_BYTES / 96;
+
+/// The blobs that one request's pictures may leave, besides the length of their files. A small file
+/// can have large blobs, and all are held until the request is stored.
+const BLOB_BYTES: usize = 32 << 20;
+const BLOB_BYTES_A_PICTURE: usize = 32 << 10;
 
 pub enum Content {
     Image(Bytes),
@@ -53,7 +60,10 @@ pub struct Inserted {
     pub errors: Vec<Failure>,
     /// The places of pictures that are of one colour.
     pub flat: Vec<usize>,
-    pub copies: Vec<SkippedCopy>,
+    /// The items that were left out, each for a copy of it.
+    pub copies: Vec<Copies>,
+    /// The items that were stored, each in place of a worse copy.
+    pub replaced: Vec<Copies>,
     pub sequence: u64,
 }
 
@@ -132,7 +142,10 @@ impl Engine {
         let Prepared { collection, mut items, places, mut answer, request, room } = prepared;
         if let Some((collection, places)) = collection.as_ref().zip(places) {
             drop(writes.write().await);
-            (items, answer.copies) = self.without_copies(collection, items, places).await?;
+            let Sifted { kept, skipped, replacing, .. } =
+                self.sift(collection, places.into_iter().zip(items).collect()).await?;
+            (answer.copies, answer.replaced) = (skipped, replacing);
+            items = kept.into_iter().map(|(_, item)| item).collect();
             answer.flat.retain(|&flat| answer.copies.iter().all(|copy| copy.index != flat));
         }
         (answer.stored, answer.sequence) = (items.len(), self.snapshot().sequence);
@@ -143,11 +156,34 @@ impl Engine {
         let write = Write { op: Op::Put { collection: collection.id, items }, request };
         let outcome = self.router.backend().submit(write).await;
         let outcome = outcome.instrument(tracing::debug_span!("commit"));
+        if !answer.replaced.is_empty() {
+            // The worse files go only once the better are durable, and before any later request.
+            let outcome = outcome.await?;
+            let answer = self.delete_replaced(collection.id, outcome, answer).await;
+            return Ok(std::future::ready(Ok(answer)).left_future());
+        }
         let durable = spawn_bulk(async move {
             let _held_until_durable = (room, writing);
             Ok(Inserted { sequence: outcome.await?.sequence, ..answer })
         });
         Ok(durable.right_future())
+    }
+
+    /// The items are stored, so a failure here is not the request's: the worse files then stay.
+    async fn delete_replaced(
+        &self,
+        collection: CollectionId,
+        stored: Outcome,
+        answer: Inserted,
+    ) -> Inserted {
+        if !stored.repeated {
+            let ids = answer.replaced.iter().map(|copies| copies.other.clone()).collect();
+            match self.router.backend().submit(Op::Delete { collection, ids }.into()).await.await {
+                Ok(Outcome { sequence, .. }) => return Inserted { sequence, ..answer },
+                Err(error) => tracing::warn!(%error, "worse copies could not be deleted"),
+            }
+        }
+        Inserted { sequence: stored.sequence, replaced: Vec::new(), ..answer }
     }
 
     async fn prepare(&self, request: InsertRequest) -> Result<Prepared> {
@@ -164,12 +200,8 @@ impl Engine {
         };
         let collection = collection.and_then(|collection| {
             check_fingerprint(&collection, &request.fingerprint)?;
-            if request.skip_copies && !collection.thumbnails {
-                return Err(Error::precondition(format!(
-                    "copies are told by their thumbnails, which the collection {0} does not keep; \
-                     turn them on with `lookalike collection set {0} --thumbnails true`",
-                    collection.name
-                )));
+            if request.skip_copies {
+                check_thumbnails(&collection)?;
             }
             Ok(collection)
         });
@@ -183,6 +215,11 @@ impl Engine {
             _ => Err(Error::internal("no encoder is needed")),
         };
 
+        let allowance = |item: &NewItem| match &item.content {
+            Some(Content::Image(file)) => BLOB_BYTES_A_PICTURE + file.len(),
+            _ => 0,
+        };
+        let mut room = BLOB_BYTES + request.items.iter().map(allowance).sum::<usize>();
         let (mut inserted, mut places) = (Inserted::default(), request.skip_copies.then(Vec::new));
         let mut items = Vec::with_capacity(request.items.len());
         let window = encoder.as_ref().map_or(1, |encoder| encoder.window());
@@ -192,7 +229,16 @@ impl Engine {
         while let Some(outcome) = checked.next().await {
             let index = items.len() + inserted.errors.len();
             match outcome {
+                Ok((item, _)) if item.blobs.size() > room => {
+                    let full = "the request's thumbnails take too much memory; send fewer pictures in each";
+                    inserted.errors.push(Failure::new(
+                        index,
+                        item.id.as_str(),
+                        Error::invalid(full),
+                    ));
+                }
                 Ok((item, flat)) => {
+                    room -= item.blobs.size();
                     inserted.flat.extend(flat.then_some(index));
                     places.iter_mut().for_each(|places| places.push(index));
                     items.push(item);
@@ -230,7 +276,8 @@ async fn check(
             }
             Content::Image(image) => {
                 let encoder = encoder.as_ref().map_err(Error::clone)?;
-                let encoded = encoder.encode(image, Lane::Bulk, collection.thumbnails).await?;
+                let keep = if collection.thumbnails { Keep::Pixels } else { Keep::Source };
+                let encoded = encoder.encode(image, Lane::Bulk, keep).await?;
                 Ok((encoded.code, attributes, encoded.blobs, encoded.flat))
             }
         }

@@ -17,6 +17,7 @@ pub struct GetRequest {
     pub collection: String,
     pub ids: Vec<String>,
     pub thumbnails: bool,
+    pub sources: bool,
     pub min_sequence: u64,
 }
 
@@ -46,11 +47,15 @@ fn check_ids(ids: Vec<String>) -> Result<Vec<Id>> {
 impl Engine {
     /// A short reply would pass for "no such item", so one that cannot fit is an error.
     pub async fn get(&self, request: GetRequest) -> Result<Vec<Item>> {
-        let GetRequest { collection, ids, thumbnails, min_sequence } = request;
+        let GetRequest { collection, ids, thumbnails, sources, min_sequence } = request;
         check_count(ids.len(), MAX_IDS, "ids")?;
         let (collection, ids) =
             (self.resolve(&collection, min_sequence).await?.id, check_ids(ids)?);
-        let detail = if thumbnails { Detail::Thumbnail } else { Detail::Plain };
+        let detail = match (thumbnails, sources) {
+            (true, _) => Detail::Thumbnail,
+            (false, true) => Detail::Source,
+            (false, false) => Detail::Plain,
+        };
         let (mut items, mut room) = (Vec::new(), self.router.reply());
         for (index, item) in self
             .router
@@ -157,12 +162,21 @@ impl Engine {
     ) -> Result<Written> {
         match op {
             Ok(op) => self.router.commit(Write { op, request }).await,
-            Err(error) if request.is_none() || error.kind() == ErrorKind::Unavailable => Err(error),
-            Err(error) => {
-                // The store refuses this op unless it knows the id.
-                let op = Op::DeleteWhere { collection: NO_COLLECTION, filter: String::new() };
-                self.router.commit(Write { op, request }).await.or(Err(error))
-            }
+            Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
+            Err(error) => self.repeat(request).await.ok().flatten().ok_or(error),
+        }
+    }
+
+    /// What a request came to, if it has been stored before.
+    pub(super) async fn repeat(&self, request: Option<RequestId>) -> Result<Option<Written>> {
+        if request.is_none() {
+            return Ok(None);
+        }
+        // The store refuses this op unless it knows the id.
+        let op = Op::DeleteWhere { collection: NO_COLLECTION, filter: String::new() };
+        match self.router.commit(Write { op, request }).await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
+            written => Ok(written.ok()),
         }
     }
 }

@@ -10,8 +10,12 @@ pub const MAX_PAGE: usize = 10_000;
 pub const MAX_IDS: usize = 10_000;
 /// Items in an insert request, and ids in a deletion.
 pub const MAX_ITEMS: usize = 50_000;
-/// Queries in a batch, and pictures in an `Encode` or in an insert that skips copies.
+/// Queries in a batch, items in a `Rename`, and pictures in an `Encode` or in an insert that skips
+/// copies.
 pub const MAX_BATCH: usize = 1_000;
+/// Pictures in a `Match`, and the matches of each.
+pub const MAX_MATCHED: usize = 100;
+pub const MAX_MATCHES: usize = 100;
 /// Pictures in an insert request for a collection that keeps thumbnails.
 pub const MAX_THUMBNAILS: usize = 5_000;
 pub const MAX_REQUEST_ID_BYTES: usize = 128;

@@ -10,7 +10,9 @@ mod hits;
 mod insert;
 mod items;
 pub mod limits;
+mod matching;
 mod models;
+mod rename;
 mod search;
 mod token;
 
@@ -18,15 +20,18 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 pub use collections::{Codes, Description};
-pub use copies::SkippedCopy;
+pub use copies::Copies;
 pub use duplicates::{DuplicateGroup, Duplicates, DuplicatesRequest};
 pub use hits::{Hit, Hits};
 pub use insert::{Content, InsertRequest, Inserted, NewItem};
 pub use items::{GetRequest, ListRequest, Updated};
+pub use matching::{Match, MatchRequest, Matches};
 pub use models::{ModelInfo, Models};
+pub use rename::Renamed;
 pub use search::{SearchRequest, Subject};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use crate::blocking;
 use crate::cluster::Node;
 use crate::cluster::messages::AskRequest;
 use crate::domain::{Context, Error, Id, Name, Result, SharedFilter};
@@ -43,6 +48,8 @@ pub struct Engine {
     picture_turns: Semaphore,
     backup_turns: Arc<Semaphore>,
     join_turns: Arc<Semaphore>,
+    /// The threads that compare pictures with their candidates.
+    verifiers: Arc<rayon::ThreadPool>,
 }
 
 /// One item that was refused.
@@ -76,7 +83,8 @@ impl Engine {
         let [backup_turns, join_turns] =
             [(); 2].map(|()| Arc::new(Semaphore::new(limits::LONG_JOBS)));
         let router = Router::new(backend, Pool::new(threads, instructions)?, reply);
-        Ok(Self { router, models, picture_turns, backup_turns, join_turns })
+        let verifiers = Arc::new(blocking::thread_pool("verify", threads)?);
+        Ok(Self { router, models, picture_turns, backup_turns, join_turns, verifiers })
     }
 
     /// Makes the models known to a cluster, and the collection `default` for the first of them
@@ -162,6 +170,17 @@ fn parse_filter(collection: &Collection, text: &str) -> Result<Option<SharedFilt
 /// Checks a filter's attributes against the collection's, unless it has never had an item.
 fn check_fields(collection: &Collection, filter: &SharedFilter) -> Result<()> {
     if collection.used { collection.fields.check(filter) } else { Ok(()) }
+}
+
+fn check_thumbnails(collection: &Collection) -> Result<()> {
+    if collection.thumbnails {
+        return Ok(());
+    }
+    Err(Error::precondition(format!(
+        "copies and edits are told by their thumbnails, which the collection {0} does not keep; turn \
+         them on with `lookalike collection set {0} --thumbnails true`, and add its pictures again",
+        collection.name
+    )))
 }
 
 /// Refuses codes that their sender says came from another model.

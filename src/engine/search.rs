@@ -15,6 +15,7 @@ use super::token::Pager;
 use super::{Engine, check_fields, check_fingerprint, parse_filter};
 use crate::blocking;
 use crate::domain::{Code, Error, Id, Result, SharedFilter, excerpt};
+use crate::duplicates::Keep;
 use crate::encoder::Lane;
 use crate::index::Query;
 use crate::router::{Candidate, Detail, Fetch, Nearest, Quota, Scorer, ShardQuery};
@@ -180,7 +181,8 @@ impl Engine {
                     .code
             }
             Some(Subject::Image(image)) => {
-                let encoded = self.encoder(&collection)?.encode(image, Lane::Query, false).await?;
+                let encoded =
+                    self.encoder(&collection)?.encode(image, Lane::Query, Keep::Nothing).await?;
                 if request.rerank {
                     scorer = Scorer::Outputs(encoded.outputs);
                 }

@@ -71,6 +71,17 @@ impl ImageSearch for Services {
         respond("SetAttributes", self.engine()?.set_attributes(&collection, items, id).await)
     }
 
+    async fn rename(&self, request: Request<RenameRequest>) -> Reply<RenameResponse> {
+        let id = request.get_ref().request_id()?;
+        let RenameRequest { collection, items, .. } = request.into_inner();
+        let pairs = items.into_iter().map(|item| (item.id, item.new_id)).collect();
+        respond("Rename", self.engine()?.rename(&collection, pairs, id).await)
+    }
+
+    async fn r#match(&self, request: Request<MatchRequest>) -> Reply<MatchResponse> {
+        respond("Match", self.engine()?.find_matches(request.into_inner().into()).await)
+    }
+
     async fn find_duplicates(
         &self,
         request: Request<FindDuplicatesRequest>,

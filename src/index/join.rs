@@ -1,236 +1,166 @@
-//! The self-join: every pair of a collection's items, compared once on the batch kernel.
-//!
-//! Items are taken in id order. One that is in no group yet *leads* a group of the later ones near
-//! it. Each member is thus near the leader itself, the groups do not depend on how the items are
-//! stored, and a crowd of equal codes drops out of the scan as soon as its leader has been seen.
+//! The near pairs among a list of codes, on the batch kernel. What they mean is for the caller.
 
+use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use rayon::prelude::*;
 use roaring::RoaringBitmap;
 
-use super::{Pool, list};
-use crate::domain::{Blobs, Code, Error, Filter, Id, Result, Width};
-use crate::hamming::{
-    Collector, InstructionSet, Line, Pattern, Planes, Probe, RowSet, Scanner, TILE,
-};
-use crate::picture::Thumbnail;
-use crate::store::{Collection, Segment};
-
-/// The leaders that share one scan.
-const ROUND: usize = 256;
+use super::Pool;
+use crate::domain::{Code, Error, Result, Width};
+use crate::hamming::{Collector, Line, Pattern, Planes, Probe, RowSet, Scanner, TILE};
 
 /// The memory for the join's copy of the codes, and for where each item is.
 const MAX_BYTES: usize = 1 << 30;
 
-/// How far from its leader a member of each kind may be.
-#[derive(Clone, Copy)]
-pub struct Radii {
-    pub copy: u32,
-    pub similar: u32,
-}
-
-impl Radii {
-    /// A copy has its pixels to vouch for it, so by default it is sought much further out.
-    pub fn new(max_distance: Option<u32>, width: Width) -> Self {
-        let share = |parts| max_distance.unwrap_or(width.bits() as u32 * 5 / parts);
-        Self { copy: share(16), similar: share(32) }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kinship {
-    Copy,
-    Similar,
-}
-
-/// Rows of a [`Join`], which [`Join::describe`] turns into ids.
-pub struct Group {
-    pub kinship: Kinship,
-    pub leader: u32,
-    pub members: Vec<u32>,
-}
-
+/// Each call is one scan, and searches get their turns between calls.
 pub struct Join<'a> {
-    collection: &'a Collection,
-    /// The rows are the items in id order.
-    items: Vec<(&'a Segment, u32)>,
+    pool: &'a Pool,
     width: Width,
     codes: Vec<u8>,
     lines: Vec<Line>,
-    radii: Radii,
-    /// The rows that may yet lead or join a group.
-    open: RowSet,
-    /// Rows in a group of similar pictures. Those with thumbnails stay open, to find their copies.
-    similar: RowSet,
-    next: usize,
+}
+
+/// What one row has found in some of the tiles.
+trait Found: Collector + Send {
+    fn merge(self, other: Self) -> Self;
 }
 
 impl<'a> Join<'a> {
-    pub fn new(
-        collection: &'a Collection,
-        filter: Option<&'a Filter>,
-        radii: Radii,
-    ) -> Result<Self> {
-        let width = collection.width;
-        Self::check_size(if filter.is_none() { collection.count() } else { 0 }, width)?;
-        let items: Vec<_> =
-            list(collection, filter, "", None).take(most_items(width) + 1).collect();
-        Self::check_size(items.len() as u64, width)?;
-
-        let mut codes = vec![0; items.len() * width.bytes()];
-        for (code, (segment, rank)) in codes.chunks_exact_mut(width.bytes()).zip(&items) {
-            code.copy_from_slice(segment.code(*rank).as_bytes());
-        }
-        let lines = Planes::lines_of(width, &codes);
-        let (mut open, similar) = (RowSet::empty(items.len()), RowSet::empty(items.len()));
-        open.invert();
-        Ok(Self { collection, items, width, codes, lines, radii, open, similar, next: 0 })
+    /// A code's place in `codes` is its row.
+    pub fn new(pool: &'a Pool, width: Width, codes: impl ExactSizeIterator<Item = Code>) -> Self {
+        let mut packed = Vec::with_capacity(codes.len() * width.bytes());
+        codes.for_each(|code| packed.extend_from_slice(code.as_bytes()));
+        Self { pool, width, lines: Planes::lines_of(width, &packed), codes: packed }
     }
 
-    pub fn check_size(items: u64, width: Width) -> Result<()> {
-        if items <= most_items(width) as u64 {
+    pub fn most_rows(width: Width) -> usize {
+        MAX_BYTES / (2 * width.bytes() + 32)
+    }
+
+    pub fn check_size(rows: u64, width: Width) -> Result<()> {
+        if rows <= Self::most_rows(width) as u64 {
             return Ok(());
         }
         Err(Error::precondition(format!(
             "at most {} items of {width} bits can be compared at once; narrow them with a filter",
-            most_items(width)
+            Self::most_rows(width)
         )))
     }
 
-    /// About the share of the pairs that have been compared, and always less than 1.
-    pub fn progress(&self) -> f64 {
-        let left = (self.items.len() - self.next) as f64 / self.items.len().max(1) as f64;
-        (1.0 - left * left).min(0.999)
+    pub fn distance(&self, a: u32, b: u32) -> u32 {
+        Code::distance_between(self.code(a), self.code(b))
     }
 
-    /// The groups of the next few leaders, or `None` at the end. Searches get their turns between rounds.
-    pub fn next_round(&mut self, pool: &Pool) -> Option<Vec<Group>> {
-        let rest =
-            (self.next as u32..self.items.len() as u32).filter(|&row| self.open.contains(row));
-        let leaders: Vec<_> = rest.take(ROUND).collect();
-        self.next = leaders.last().map_or(self.items.len(), |&last| last as usize + 1);
-        let first_tile = *leaders.first()? as usize / TILE;
-        let near = pool.run(|instructions| self.scan(&leaders, first_tile, instructions));
-        Some(
-            leaders
-                .into_iter()
-                .zip(near)
-                .flat_map(|(leader, near)| self.lead(leader, &near))
-                .collect(),
-        )
+    /// For each of `rows`, which are in order, the later ones of `among` within `radius`.
+    pub fn later_within(&self, rows: &[u32], among: &RowSet, radius: u32) -> Vec<RoaringBitmap> {
+        let first_tile = rows.first().map_or(0, |&row| row as usize / TILE);
+        let start = |row| Later { row, radius, found: RoaringBitmap::new() };
+        self.scan(rows, among, first_tile, start).into_iter().map(|later| later.found).collect()
     }
 
-    /// A row's id, and its distance from a leader.
-    pub fn describe(&self, row: u32, leader: u32) -> (Id, u32) {
-        let (segment, rank) = self.items[row as usize];
-        (segment.id(rank), self.distance(row, leader))
+    /// For each of `rows`, the `k` nearest others of `among` within `radius`, by distance and row.
+    pub fn nearest(&self, rows: &[u32], among: &RowSet, radius: u32, k: usize) -> Vec<Vec<u32>> {
+        let first_tile = among.tiles().next().unwrap_or(usize::MAX);
+        let start = |row| Nearest { row, radius, k, found: BinaryHeap::new() };
+        let in_order = |nearest: Nearest| {
+            nearest.found.into_sorted_vec().into_iter().map(|(_, row)| row).collect()
+        };
+        self.scan(rows, among, first_tile, start).into_iter().map(in_order).collect()
     }
 
-    /// For each leader, the later open rows that are within reach.
-    fn scan(
+    fn scan<F: Found>(
         &self,
-        leaders: &[u32],
+        rows: &[u32],
+        among: &RowSet,
         first_tile: usize,
-        instructions: InstructionSet,
-    ) -> Vec<RoaringBitmap> {
-        let planes = Planes::new(&self.lines, self.width, self.items.len())
+        start: impl Fn(u32) -> F + Sync,
+    ) -> Vec<F> {
+        let planes = Planes::new(&self.lines, self.width, self.codes.len() / self.width.bytes())
             .expect("they were made for these rows");
         let pattern = |&row: &u32| {
             let code = Code::new(self.code(row).to_vec(), self.width).expect("it was stored");
             Pattern::new(&code, self.width)
         };
-        let patterns: Vec<_> = leaders.par_iter().with_min_len(32).map(pattern).collect();
-        let reach = |row: u32| {
-            let (segment, rank) = self.items[row as usize];
-            if segment.has_blobs(rank) { self.radii.copy } else { self.radii.similar }
-        };
-        let scan = |tiles: Range<usize>| {
-            let mut near: Vec<_> = (leaders.iter())
-                .map(|&leader| Near { leader, radius: reach(leader), rows: RoaringBitmap::new() })
-                .collect();
-            let probes = patterns.iter().zip(&mut near);
-            let mut probes: Vec<_> =
-                probes.map(|(pattern, near)| Probe::new(pattern, Some(&self.open), near)).collect();
-            Scanner::new(instructions).scan(planes, tiles, &mut probes);
-            near.into_iter().map(|near| near.rows).collect()
-        };
-        let shard = (planes.tiles() - first_tile).div_ceil(8 * rayon::current_num_threads()).max(8);
-        let starts = (first_tile..planes.tiles()).into_par_iter().step_by(shard);
-        let unite = |a: Vec<_>, b: Vec<_>| {
-            a.into_iter().zip(b).map(|(a, b): (RoaringBitmap, RoaringBitmap)| a | b).collect()
-        };
-        starts
-            .map(|start| scan(start..planes.tiles().min(start + shard)))
-            .reduce_with(unite)
-            .unwrap_or_default()
-    }
-
-    /// Forms a leader's groups, unless an earlier leader of its round has taken it.
-    fn lead(&mut self, leader: u32, near: &RoaringBitmap) -> Vec<Group> {
-        if !self.open.contains(leader) || near.is_empty() {
-            return Vec::new();
+        let nothing = || rows.iter().map(|&row| start(row)).collect::<Vec<_>>();
+        if first_tile >= planes.tiles() {
+            return nothing();
         }
-        let (mut copies, mut similar) = (Vec::new(), Vec::new());
-        let (pixels, is_free) = (self.thumbnail(leader), !self.similar.contains(leader));
-        for row in near {
-            if !self.open.contains(row) {
-                continue;
-            }
-            let theirs = self.thumbnail(row);
-            if Thumbnail::are_copies(&pixels, &theirs) {
-                copies.push(row);
-                self.open.remove(row);
-            } else if is_free
-                && !self.similar.contains(row)
-                && self.distance(row, leader) <= self.radii.similar
-            {
-                similar.push(row);
-                self.similar.extend([row]);
-                if theirs.is_empty() {
-                    self.open.remove(row);
-                }
-            }
-        }
-        let groups = [(Kinship::Copy, copies), (Kinship::Similar, similar)].into_iter();
-        groups
-            .filter(|(_, members)| !members.is_empty())
-            .map(|(kinship, members)| Group { kinship, leader, members })
-            .collect()
+        self.pool.run(|instructions| {
+            let patterns: Vec<_> = rows.par_iter().with_min_len(32).map(pattern).collect();
+            let scan = |tiles: Range<usize>| {
+                let mut found = nothing();
+                let probes = patterns.iter().zip(&mut found);
+                let mut probes: Vec<_> = probes
+                    .map(|(pattern, found)| Probe::new(pattern, Some(among), found))
+                    .collect();
+                Scanner::new(instructions).scan(planes, tiles, &mut probes);
+                found
+            };
+            let run =
+                (planes.tiles() - first_tile).div_ceil(8 * rayon::current_num_threads()).max(8);
+            let merge = |a: Vec<F>, b| a.into_iter().zip(b).map(|(a, b)| a.merge(b)).collect();
+            let starts = (first_tile..planes.tiles()).into_par_iter().step_by(run);
+            let found = starts.map(|start| scan(start..planes.tiles().min(start + run)));
+            found.reduce_with(merge).expect("there is a tile")
+        })
     }
 
     fn code(&self, row: u32) -> &[u8] {
         &self.codes[row as usize * self.width.bytes()..][..self.width.bytes()]
     }
-
-    fn distance(&self, a: u32, b: u32) -> u32 {
-        Code::distance_between(self.code(a), self.code(b))
-    }
-
-    fn thumbnail(&self, row: u32) -> Blobs {
-        let (segment, rank) = self.items[row as usize];
-        self.collection.blobs(segment, rank)
-    }
 }
 
-fn most_items(width: Width) -> usize {
-    MAX_BYTES / (2 * width.bytes() + 32)
-}
-
-struct Near {
-    leader: u32,
+struct Later {
+    row: u32,
     radius: u32,
-    rows: RoaringBitmap,
+    found: RoaringBitmap,
 }
 
-impl Collector for Near {
+impl Collector for Later {
     fn bound(&self) -> u32 {
         self.radius
     }
 
     fn offer(&mut self, row: u32, _: u32) {
-        if row > self.leader {
-            self.rows.insert(row);
+        if row > self.row {
+            self.found.insert(row);
         }
+    }
+}
+
+impl Found for Later {
+    fn merge(self, other: Self) -> Self {
+        Self { found: self.found | other.found, ..self }
+    }
+}
+
+struct Nearest {
+    row: u32,
+    radius: u32,
+    k: usize,
+    found: BinaryHeap<(u32, u32)>,
+}
+
+impl Collector for Nearest {
+    fn bound(&self) -> u32 {
+        let furthest = self.found.peek().filter(|_| self.found.len() == self.k);
+        furthest.map_or(self.radius, |&(distance, _)| distance)
+    }
+
+    fn offer(&mut self, row: u32, distance: u32) {
+        if row != self.row {
+            self.found.push((distance, row));
+        }
+        if self.found.len() > self.k {
+            self.found.pop();
+        }
+    }
+}
+
+impl Found for Nearest {
+    fn merge(mut self, other: Self) -> Self {
+        other.found.into_iter().for_each(|(distance, row)| self.offer(row, distance));
+        self
     }
 }

@@ -1,4 +1,4 @@
-//! Exact search, listing and duplicate finding over a snapshot of a collection.
+//! Exact search, listing and near pairs over a snapshot of a collection.
 
 mod cost;
 mod join;
@@ -11,7 +11,7 @@ mod shortlist;
 mod tests;
 
 pub use cost::{check_cost, may_be_costly};
-pub use join::{Group, Join, Kinship, Radii};
+pub use join::Join;
 pub use list::list;
 pub use pool::Pool;
 

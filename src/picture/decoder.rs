@@ -7,7 +7,7 @@ use super::budget::Budget;
 use super::colour::Converters;
 use super::format::Format;
 use super::job::Job;
-use super::{Limits, LumaReader, Picture, Resize, Thumbnail, codec};
+use super::{Limits, LumaReader, Picture, Resize, codec};
 use crate::domain::Result;
 
 /// Decodes on the caller's thread. Share one, since it holds the memory budget.
@@ -32,45 +32,39 @@ impl Decoder {
         Ok(self.run(file, resize, None, codec::decode)?.0)
     }
 
-    /// The same picture, and the bytes of a [`Thumbnail`]. The file is decoded twice only if the
-    /// rule leaves too little of it.
-    pub fn decode_with_thumbnail(
-        &self,
-        file: &[u8],
-        resize: &Resize,
-    ) -> Result<(Picture, crate::domain::Blobs)> {
-        self.decode_with(file, resize, true, None)
-    }
-
-    /// Either of the two above, which also shows `luma_reader` the samples as the file stores them.
+    /// The same picture, and the width and height that it has in the file, upright. `luma_reader` is
+    /// shown the samples as the file stores them.
     pub fn decode_with(
         &self,
         file: &[u8],
         resize: &Resize,
-        wants_thumbnail: bool,
         luma_reader: Option<LumaReader>,
-    ) -> Result<(Picture, crate::domain::Blobs)> {
+    ) -> Result<(Picture, (u32, u32))> {
         let (picture, shape) = self.run(file, resize, luma_reader, codec::decode)?;
-        if !wants_thumbnail {
-            return Ok((picture, Default::default()));
-        }
-        let size @ (width, height) = Thumbnail::size(shape);
-        let is_whole = !matches!(resize, Resize::Crop { .. });
-        let thumbnail = if is_whole && picture.width() >= width && picture.height() >= height {
-            Thumbnail::write(&picture, size)
-        } else {
-            Thumbnail::write(&self.decode(file, &Resize::Squeeze { width, height })?, size)
-        };
-        Ok((picture, thumbnail))
+        Ok((picture, shape.expect("every codec ends by finishing its job")))
     }
 
-    fn run(
+    /// Gives `take` each frame or page after the first, for as long as it returns true. Says whether
+    /// it took them all, which it has not if one is damaged or they pass the limit on pixels together.
+    /// `take` must not wait for this decoder.
+    pub fn later_frames(
+        &self,
+        file: &[u8],
+        resize: &Resize,
+        mut take: impl FnMut(Picture) -> bool,
+    ) -> bool {
+        let taken =
+            self.run(file, resize, None, |file, job| codec::later_frames(file, job, &mut take));
+        matches!(taken, Ok((true, _)))
+    }
+
+    fn run<T>(
         &self,
         file: &[u8],
         resize: &Resize,
         luma_reader: Option<LumaReader>,
-        codec: impl FnOnce(&[u8], &Job) -> Result<Picture>,
-    ) -> Result<(Picture, (u32, u32))> {
+        codec: impl FnOnce(&[u8], &Job) -> Result<T>,
+    ) -> Result<(T, Option<(u32, u32)>)> {
         resize.validate()?;
         self.limits.check_bytes(file.len() as u64)?;
         let Self { limits, budget, converters } = self;
@@ -84,9 +78,9 @@ impl Decoder {
             luma_reader,
         };
         // Unwinding gives the reservation back, and no lock is held while a codec runs.
-        let picture = catch_unwind(AssertUnwindSafe(|| codec(file, &job)))
+        let outcome = catch_unwind(AssertUnwindSafe(|| codec(file, &job)))
             .unwrap_or_else(|_| Err(job.format.corrupt("its decoder failed")))?;
-        Ok((picture, *job.shape.get().expect("every codec ends by finishing its job")))
+        Ok((outcome, job.shape.get().copied()))
     }
 }
 
@@ -99,7 +93,7 @@ mod tests {
         let decoder = Decoder::new(Limits { memory_bytes: 4 << 20, ..Limits::default() });
         let picture = Picture::from_rgb(1, 1, vec![1, 2, 3]);
         let (file, resize) = (picture.to_png(), Resize::Fit { side: 1 });
-        let outcome = decoder.run(&file, &resize, None, |_, job| {
+        let outcome = decoder.run::<()>(&file, &resize, None, |_, job| {
             let _all = job.reserve(4 << 20)?;
             panic!("a fault in a codec")
         });

@@ -133,9 +133,7 @@ fn continues_like_pnm(rest: &[u8]) -> bool {
 
 /// AVIF, HEIC and MP4 share a container, whose first box lists the brands that the file follows.
 fn identify_brands(head: &[u8]) -> Content {
-    let words = head.as_chunks::<4>().0;
-    let listed = u32::from_be_bytes(words[0]) as usize / 4;
-    let has = |brands: &[&[u8; 4]]| words.iter().take(listed).any(|word| brands.contains(&word));
+    let has = |brands: &[&[u8; 4]]| has_brand(head, brands);
     if has(&[b"avif", b"avis"]) {
         Content::Readable(Format::Avif)
     } else if has(&[b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1"]) {
@@ -145,6 +143,12 @@ fn identify_brands(head: &[u8]) -> Content {
     } else {
         VIDEO
     }
+}
+
+pub fn has_brand(file: &[u8], brands: &[&[u8; 4]]) -> bool {
+    let words = file[..file.len().min(HEAD_BYTES)].as_chunks::<4>().0;
+    let listed = words.first().map_or(0, |&length| u32::from_be_bytes(length) as usize / 4);
+    words.iter().take(listed).any(|word| brands.contains(&word))
 }
 
 fn identify_text(head: &[u8]) -> Content {

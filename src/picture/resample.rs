@@ -1,7 +1,8 @@
 //! Antialiased bicubic resampling of part of an RGB picture.
 
-use fast_image_resize::images::{Image, ImageRef};
-use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
+use fast_image_resize::images::{TypedImage, TypedImageRef};
+use fast_image_resize::pixels::U8x3;
+use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
 
 use crate::domain::{Error, Result};
 
@@ -37,13 +38,16 @@ pub fn bicubic(rgb: &[u8], size: (u32, u32), view: &View) -> Result<Vec<u8>> {
 
 fn convolve(rgb: &[u8], size: (u32, u32), view: &View) -> Result<Vec<u8>> {
     let failed = |error: &dyn std::error::Error| Error::internal(format!("resizing: {error}"));
-    let source = ImageRef::new(size.0, size.1, rgb, PixelType::U8x3).map_err(|e| failed(&e))?;
+    let source = TypedImageRef::<U8x3>::from_buffer(size.0, size.1, rgb).map_err(|e| failed(&e))?;
     let [left, right] = view.across.map(|edge| edge * f64::from(size.0));
     let [top, bottom] = view.down.map(|edge| edge * f64::from(size.1));
     let options = ResizeOptions::new()
         .resize_alg(ResizeAlg::Convolution(FilterType::CatmullRom))
         .crop(left, top, right - left, bottom - top);
-    let mut target = Image::new(view.width, view.height, PixelType::U8x3);
-    Resizer::new().resize(&source, &mut target, &options).map_err(|e| failed(&e))?;
-    Ok(target.into_vec())
+    let mut resized = vec![0; view.width as usize * view.height as usize * 3];
+    let target = TypedImage::<U8x3>::from_buffer(view.width, view.height, &mut resized);
+    // The untyped call would compile the library for every kind of pixel.
+    let mut target = target.map_err(|e| failed(&e))?;
+    Resizer::new().resize_typed(&source, &mut target, &options).map_err(|e| failed(&e))?;
+    Ok(resized)
 }

@@ -5,10 +5,10 @@ use itertools::Itertools;
 
 use super::Router;
 use super::protocol::MAX_FILTER_BYTES;
-use super::requests::{Candidate, Count, Fetch, Listing, Scan, ShardQuery};
+use super::requests::{Candidate, Count, Detail, Fetch, Listing, Scan, ShardQuery};
 use super::shard::SCAN_CANDIDATES;
 use crate::cluster::is_the_nodes_own;
-use crate::domain::{Error, Item, Result, Shard};
+use crate::domain::{Error, Id, Item, Result, Shard};
 use crate::store::CollectionId;
 
 pub struct Nearest {
@@ -64,8 +64,52 @@ impl Router {
         Ok(Nearest { lists: scan.queries.iter().map(merge).collect(), missing })
     }
 
+    /// The lists of any number of queries, without attributes. Every shard must answer.
+    pub async fn nearest_of_all(
+        &self,
+        collection: CollectionId,
+        min_sequence: u64,
+        mut queries: Vec<ShardQuery>,
+    ) -> Result<Vec<Vec<Candidate>>> {
+        let mut all = Vec::new();
+        while !queries.is_empty() {
+            let round = queries.drain(..self.round(queries.iter())).collect();
+            let Nearest { lists, mut missing } =
+                self.nearest(collection, min_sequence, round, 0).await?;
+            missing.pop().map_or(Ok(()), |(_, error)| Err(error))?;
+            all.extend(lists);
+        }
+        Ok(all)
+    }
+
     /// Each id's item, if it has one. Past what a reply holds, items may be left out.
     pub async fn fetch(&self, fetch: Fetch, min_sequence: u64) -> Result<Vec<Option<Item>>> {
+        Ok(self.fetch_some(fetch, min_sequence).await?.into_iter().map(Option::flatten).collect())
+    }
+
+    /// Each id's item with all its blobs, however large. The caller bounds the number.
+    pub async fn fetch_whole(
+        &self,
+        collection: CollectionId,
+        ids: &[Id],
+        min_sequence: u64,
+    ) -> Result<Vec<Option<Item>>> {
+        let mut items = Vec::with_capacity(ids.len());
+        while items.len() < ids.len() {
+            let fetch =
+                Fetch { collection, ids: ids[items.len()..].to_vec(), detail: Detail::Whole };
+            // A shard always answers for its first id.
+            items.extend(self.fetch_some(fetch, min_sequence).await?.into_iter().while_some());
+        }
+        Ok(items)
+    }
+
+    /// `None` for each id that its shard had no room to answer for.
+    async fn fetch_some(
+        &self,
+        fetch: Fetch,
+        min_sequence: u64,
+    ) -> Result<Vec<Option<Option<Item>>>> {
         let (Fetch { collection, ids, detail }, count) = (fetch, self.backend().shards().end);
         let shards: Vec<_> = ids.iter().map(|id| Shard::of(id.as_str(), count)).collect();
         let mut shares: Vec<_> =
@@ -77,7 +121,7 @@ impl Router {
         };
         let answers = try_join_all((0..).zip(shares).map(ask)).await?;
         let mut answers: Vec<_> = answers.into_iter().map(Vec::into_iter).collect();
-        Ok(shards.into_iter().map(|shard| answers[shard as usize].next().flatten()).collect())
+        Ok(shards.into_iter().map(|shard| answers[shard as usize].next()).collect())
     }
 
     /// A page, and whether it is the last.

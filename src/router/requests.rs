@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use bytes::Bytes;
 
 use crate::domain::{Attributes, Blobs, Id, SharedFilter};
+use crate::duplicates::Keep;
 use crate::encoder::Lane;
 use crate::index::Query;
 use crate::store::CollectionId;
@@ -59,10 +60,12 @@ pub enum Detail {
     Id,
     /// The attributes.
     Plain,
-    /// The attributes and the thumbnail.
+    /// The attributes, the thumbnail and the source.
     Thumbnail,
-    /// The blobs that tell copies.
-    Likeness,
+    /// The attributes and the source.
+    Source,
+    /// The attributes and every blob.
+    Whole,
 }
 
 /// Items by id.
@@ -95,5 +98,5 @@ pub struct Encode {
     pub fingerprint: String,
     pub image: Bytes,
     pub lane: Lane,
-    pub thumbnail: bool,
+    pub keep: Keep,
 }

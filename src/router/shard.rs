@@ -15,8 +15,8 @@ use super::requests::{Candidate, Count, Detail, Effect, Fetch, Listing, Scan, Sc
 use crate::blocking;
 use crate::cluster::messages::Topic;
 use crate::domain::{BlobKind, Blobs, Code, Error, Id, Item, Result};
+use crate::duplicates::{Evidence, are_copies};
 use crate::index::{self, Match, Pool};
-use crate::picture::Thumbnail;
 use crate::store::{Collection, CollectionId, Outcome, Segment};
 
 /// The candidates that one scan may ask for.
@@ -110,14 +110,17 @@ fn describe(
             .enumerate()
             .map(|(place, found)| (place, found.part, found.rank))
             .collect();
+        let ours =
+            if let Scorer::Pixels(blobs) = scorer { Evidence::new(blobs.clone()) } else { None };
         let candidate = |Match { distance, id, part, rank }| {
             let segment = &collection.parts[part].segment;
             let score = match scorer {
                 Scorer::None => None,
                 Scorer::Outputs(outputs) => Some(segment.code(rank).agreement(outputs)),
-                Scorer::Pixels(ours) => {
-                    Thumbnail::are_copies(ours, &collection.blobs(segment, rank)).then_some(1.0)
-                }
+                Scorer::Pixels(_) => ours.as_ref().and_then(|ours| {
+                    are_copies(ours, &Evidence::new(collection.blobs(segment, rank))?)
+                        .then_some(1.0)
+                }),
             };
             Candidate { distance, id, score, attributes: None }
         };
@@ -186,16 +189,15 @@ impl ShardRequest for Listing {
 }
 
 fn read(collection: &Collection, (segment, rank): (&Segment, u32), detail: Detail) -> Item {
-    let attributes = match detail {
-        Detail::Id | Detail::Likeness => Default::default(),
-        Detail::Plain | Detail::Thumbnail => segment.attributes(rank),
-    };
+    let attributes =
+        if detail == Detail::Id { Default::default() } else { segment.attributes(rank) };
+    let only =
+        |kinds: &[BlobKind]| collection.blobs(segment, rank).only(|kind| kinds.contains(&kind));
     let blobs = match detail {
         Detail::Id | Detail::Plain => Blobs::default(),
-        Detail::Likeness => Thumbnail::for_comparing(collection.blobs(segment, rank)),
-        Detail::Thumbnail => {
-            collection.blobs(segment, rank).only(|kind| kind == BlobKind::THUMBNAIL)
-        }
+        Detail::Source => only(&[BlobKind::SOURCE]),
+        Detail::Thumbnail => only(&[BlobKind::SOURCE, BlobKind::THUMBNAIL]),
+        Detail::Whole => collection.blobs(segment, rank),
     };
     Item { id: segment.id(rank), code: segment.code(rank), attributes, blobs }
 }

@@ -41,6 +41,7 @@ struct Added {
     stored: bool,
     replaced: bool,
     copy_of: Option<String>,
+    replaced_copies: Vec<String>,
     flat: bool,
     sequence: u64,
 }
@@ -122,7 +123,8 @@ pub(super) async fn add(engine: Arc<Engine>, mut given: Parameters, image: Bytes
         id,
         stored: answer.stored > 0,
         replaced,
-        copy_of: answer.copies.pop().map(|copy| copy.copy_of.into()),
+        copy_of: answer.copies.pop().map(|copy| copy.other.into()),
+        replaced_copies: answer.replaced.into_iter().map(|copy| copy.other.into()).collect(),
         flat: !answer.flat.is_empty(),
         sequence: answer.sequence,
     }))

@@ -2,6 +2,7 @@
 
 mod collections;
 mod items;
+mod matching;
 pub mod page;
 mod parameters;
 mod reply;
@@ -37,7 +38,7 @@ impl Route {
     }
 }
 
-pub fn routes() -> [Route; 10] {
+pub fn routes() -> [Route; 11] {
     macro_rules! route {
         ($verb:ident $path:literal, $method:literal, $handler:path) => {
             Route {
@@ -54,8 +55,9 @@ pub fn routes() -> [Route; 10] {
         route!(PATCH "/v1/collection", "UpdateCollection", collections::update),
         route!(GET "/v1/search", "Search", search::search),
         route!(POST "/v1/search", "Search", search::search),
+        route!(POST "/v1/match", "Match", matching::find),
         // As a GET, any <img> could start it, and to some addresses with no sign of its origin.
-        route!(POST "/v1/duplicates", "FindDuplicates", search::duplicates),
+        route!(POST "/v1/duplicates", "FindDuplicates", matching::duplicates),
         route!(GET "/v1/items", "List", items::list),
         route!(POST "/v1/items", "Insert", items::add),
         route!(GET "/v1/item", "Get", items::get),

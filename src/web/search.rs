@@ -1,20 +1,17 @@
-//! The routes that compare codes: one with all the others, or all with all.
+//! The route that finds the nearest codes.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use super::reply::line;
 use super::{Parameters, Reply};
 use crate::domain::{Error, Result};
 use crate::engine::Engine;
 use crate::exchange::parse_hex;
-use crate::wire::v1::duplicate_group::Kind;
 use crate::wire::v1::search_request::Query;
 use crate::wire::{to_json, v1};
 
@@ -78,28 +75,4 @@ fn query(given: &mut Parameters, body: Bytes) -> Result<Option<Query>> {
     queries
         .at_most_one()
         .map_err(|_| Error::invalid("give only one of a picture, an id and a code"))
-}
-
-pub(super) async fn duplicates(
-    engine: Arc<Engine>,
-    mut given: Parameters,
-    _: Bytes,
-) -> Result<Reply> {
-    let request = v1::FindDuplicatesRequest {
-        collection: given.take("collection")?,
-        max_distance: given.optional("max_distance")?,
-        filter: given.take("filter")?,
-        min_sequence: given.take("min_sequence")?,
-    };
-    given.finish()?;
-    let lines = engine.find_duplicates(request.into()).await?.map_ok(|found| {
-        let v1::FindDuplicatesResponse { groups, progress } = found.into();
-        line(json!({"groups": groups.iter().map(group).collect_vec(), "progress": progress}))
-    });
-    Ok(Reply::Lines(lines.boxed()))
-}
-
-fn group(group: &v1::DuplicateGroup) -> Value {
-    let kind = if group.kind() == Kind::Copy { "copy" } else { "similar" };
-    json!({"kind": kind, "ids": group.ids, "distances": group.distances, "continued": group.continued})
 }

@@ -53,6 +53,7 @@ macro_rules! write_requests {
 write_requests!(
     SetAttributesRequest,
     DeleteRequest,
+    RenameRequest,
     CreateCollectionRequest,
     UpdateCollectionRequest,
     DeleteCollectionRequest,

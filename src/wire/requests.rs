@@ -3,8 +3,8 @@
 use super::{WriteRequest, attributes, v1};
 use crate::domain::{Attributes, Error, Result};
 use crate::engine::{
-    Codes, Content, DuplicatesRequest, GetRequest, InsertRequest, ListRequest, NewItem,
-    SearchRequest, Subject,
+    Codes, Content, DuplicatesRequest, GetRequest, InsertRequest, ListRequest, MatchRequest,
+    NewItem, SearchRequest, Subject,
 };
 
 impl TryFrom<v1::InsertRequest> for InsertRequest {
@@ -51,15 +51,24 @@ impl From<v1::SearchRequest> for SearchRequest {
 }
 
 impl From<v1::GetRequest> for GetRequest {
-    fn from(v1::GetRequest { collection, ids, thumbnails, min_sequence }: v1::GetRequest) -> Self {
-        Self { collection, ids, thumbnails, min_sequence }
+    fn from(request: v1::GetRequest) -> Self {
+        let v1::GetRequest { collection, ids, thumbnails, sources, min_sequence } = request;
+        Self { collection, ids, thumbnails, sources, min_sequence }
+    }
+}
+
+impl From<v1::MatchRequest> for MatchRequest {
+    fn from(request: v1::MatchRequest) -> Self {
+        let v1::MatchRequest { collection, images, filter, k, min_sequence } = request;
+        Self { collection, images, filter, k: k as usize, min_sequence }
     }
 }
 
 impl From<v1::FindDuplicatesRequest> for DuplicatesRequest {
     fn from(request: v1::FindDuplicatesRequest) -> Self {
-        let v1::FindDuplicatesRequest { collection, max_distance, filter, min_sequence } = request;
-        Self { collection, max_distance, filter, min_sequence }
+        let v1::FindDuplicatesRequest { collection, against, max_distance, filter, min_sequence } =
+            request;
+        Self { collection, against, max_distance, filter, min_sequence }
     }
 }
 

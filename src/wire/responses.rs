@@ -5,12 +5,12 @@ use tonic::Status;
 use super::reply_size::item_errors;
 use super::{attributes, v1};
 use crate::domain::{BlobKind, Error, Item, Result};
+use crate::duplicates::{Kind, Region, Source};
 use crate::encoder::Encoded;
 use crate::engine::{
-    Description, DuplicateGroup, Duplicates, Hit, Hits, Inserted, ModelInfo, Page, SkippedCopy,
-    Updated,
+    Copies, Description, DuplicateGroup, Duplicates, Hit, Hits, Inserted, Match, Matches,
+    ModelInfo, Page, Renamed, Updated,
 };
-use crate::index::Kinship;
 use crate::router::Written;
 
 fn all<T, U: From<T>>(values: Vec<T>) -> Vec<U> {
@@ -20,19 +20,24 @@ fn all<T, U: From<T>>(values: Vec<T>) -> Vec<U> {
 impl From<(Vec<Result<Encoded>>, String)> for v1::EncodeResponse {
     fn from((results, fingerprint): (Vec<Result<Encoded>>, String)) -> Self {
         use v1::encode_result::Outcome;
-        let convert = |result: Result<Encoded>| {
-            let (outcome, flat) = match result {
-                Ok(encoded) => (Outcome::Code(encoded.code.into_bytes()), encoded.flat),
-                Err(error) => (Outcome::Error(error.into()), false),
-            };
-            v1::EncodeResult { outcome: Some(outcome), flat }
+        let convert = |result: Result<Encoded>| match result {
+            Ok(Encoded { code, flat, quality, orientations, .. }) => v1::EncodeResult {
+                outcome: Some(Outcome::Code(code.into_bytes())),
+                flat,
+                quality: quality.map(u32::from),
+                orientations: orientations.into_iter().map(|code| code.into_bytes()).collect(),
+            },
+            Err(error) => v1::EncodeResult {
+                outcome: Some(Outcome::Error(error.into())),
+                ..Default::default()
+            },
         };
         Self { results: results.into_iter().map(convert).collect(), fingerprint }
     }
 }
 
 impl From<Inserted> for v1::InsertResponse {
-    fn from(Inserted { stored, errors, flat, copies, sequence }: Inserted) -> Self {
+    fn from(Inserted { stored, errors, flat, copies, replaced, sequence }: Inserted) -> Self {
         let flat = flat.into_iter().map(|index| index as u32).collect();
         Self {
             stored: stored as u32,
@@ -40,13 +45,81 @@ impl From<Inserted> for v1::InsertResponse {
             sequence,
             flat,
             copies: all(copies),
+            replaced: all(replaced),
         }
     }
 }
 
-impl From<SkippedCopy> for v1::SkippedCopy {
-    fn from(SkippedCopy { index, id, copy_of }: SkippedCopy) -> Self {
-        Self { index: index as u32, id: id.into(), copy_of: copy_of.into() }
+impl From<Copies> for v1::SkippedCopy {
+    fn from(Copies { index, id, other }: Copies) -> Self {
+        Self { index: index as u32, id: id.into(), copy_of: other.into() }
+    }
+}
+
+impl From<Copies> for v1::ReplacedCopy {
+    fn from(Copies { index, id, other }: Copies) -> Self {
+        Self { index: index as u32, id: id.into(), replaced_id: other.into() }
+    }
+}
+
+impl From<Renamed> for v1::RenameResponse {
+    fn from(Renamed { renamed, errors, sequence }: Renamed) -> Self {
+        Self { sequence, renamed: renamed as u32, errors: item_errors(errors) }
+    }
+}
+
+impl From<Vec<Result<Matches>>> for v1::MatchResponse {
+    fn from(results: Vec<Result<Matches>>) -> Self {
+        let convert = |result: Result<Matches>| match result {
+            Ok(matches) => matches.into(),
+            Err(error) => v1::MatchResult { error: Some(error.into()), ..Default::default() },
+        };
+        Self { results: results.into_iter().map(convert).collect() }
+    }
+}
+
+impl From<Matches> for v1::MatchResult {
+    fn from(Matches { matches, flat, source, quality }: Matches) -> Self {
+        let (source, quality) = (source.map(Into::into), quality.map(u32::from));
+        Self { matches: all(matches), error: None, flat, source, quality }
+    }
+}
+
+impl From<Match> for v1::Match {
+    fn from(found: Match) -> Self {
+        Self {
+            id: found.id.into(),
+            kind: v1::duplicate_group::Kind::from(found.kind).into(),
+            score: found.score,
+            distance: found.distance,
+            attributes: attributes::write(found.attributes),
+            query_region: found.overlap.map(|overlap| overlap.in_query.into()),
+            item_region: found.overlap.map(|overlap| overlap.in_item.into()),
+            mirrored: found.mirrored,
+            source: found.source.map(Into::into),
+        }
+    }
+}
+
+impl From<Kind> for v1::duplicate_group::Kind {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Copy => Self::Copy,
+            Kind::Edit => Self::Edit,
+            Kind::Similar => Self::Similar,
+        }
+    }
+}
+
+impl From<Region> for v1::Region {
+    fn from(Region { left, top, right, bottom }: Region) -> Self {
+        Self { left, top, right, bottom }
+    }
+}
+
+impl From<Source> for v1::Source {
+    fn from(Source { width, height, bytes, sha256, .. }: Source) -> Self {
+        Self { width, height, size_bytes: bytes, sha256: sha256.to_vec().into() }
     }
 }
 
@@ -57,14 +130,16 @@ impl From<Duplicates> for v1::FindDuplicatesResponse {
 }
 
 impl From<DuplicateGroup> for v1::DuplicateGroup {
-    fn from(DuplicateGroup { kinship, items, continued }: DuplicateGroup) -> Self {
-        let kind = match kinship {
-            Kinship::Copy => v1::duplicate_group::Kind::Copy,
-            Kinship::Similar => v1::duplicate_group::Kind::Similar,
-        };
-        let (ids, distances) =
-            items.into_iter().map(|(id, distance)| (String::from(id), distance)).unzip();
-        Self { kind: kind.into(), ids, distances, continued }
+    fn from(DuplicateGroup { kind, members, continued }: DuplicateGroup) -> Self {
+        let kind = v1::duplicate_group::Kind::from(kind).into();
+        let mut group = Self { kind, continued, ..Self::default() };
+        for member in members {
+            group.ids.push(member.id.into());
+            group.distances.push(member.distance);
+            group.scores.push(member.score);
+            group.sources.push(member.source.map(Into::into).unwrap_or_default());
+        }
+        group
     }
 }
 
@@ -106,7 +181,9 @@ impl From<Item> for v1::Item {
     fn from(Item { id, code, attributes, blobs }: Item) -> Self {
         let thumbnail = blobs.get(BlobKind::THUMBNAIL).cloned().unwrap_or_default();
         let content = Some(v1::item::Content::Code(code.into_bytes()));
-        Self { id: id.into(), content, attributes: attributes::write(attributes), thumbnail }
+        let (attributes, source) =
+            (attributes::write(attributes), Source::of(&blobs).map(Into::into));
+        Self { id: id.into(), content, attributes, thumbnail, source }
     }
 }
 

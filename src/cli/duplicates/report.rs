@@ -35,7 +35,7 @@ pub async fn write(
             collection: collection.into(),
             ids: ids.into(),
             thumbnails: true,
-            min_sequence: 0,
+            ..Default::default()
         };
         let found = client.get(request).await?;
         items.extend(found.into_iter().map(|item| (item.id.clone(), item)));

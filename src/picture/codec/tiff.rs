@@ -1,4 +1,4 @@
-//! The first page of a TIFF file, through the `tiff` crate.
+//! The pages of a TIFF file, through the `tiff` crate.
 
 use std::io::Cursor;
 
@@ -7,7 +7,7 @@ use tiff::decoder::{BufferLayoutPreference, ChunkType};
 use tiff::tags::{SampleFormat, Tag};
 use tiff::{ColorType, TiffError, TiffResult};
 
-use super::jpeg;
+use super::{MAX_FRAMES, jpeg};
 use crate::domain::{Error, Result};
 use crate::picture::Picture;
 use crate::picture::colour::{Model, Profile, ycbcr_to_rgb};
@@ -21,21 +21,61 @@ const PHOTOMETRIC_GREY: u16 = 1;
 const PHOTOMETRIC_PALETTE: u16 = 3;
 const COMPRESSION_JPEG: u32 = 7;
 const ASSOCIATED_ALPHA: u32 = 1;
+/// The bit of a page's kind that marks a smaller version of another page.
+const REDUCED: u32 = 1;
 
 type Tiff<'a> = tiff::decoder::Decoder<Cursor<&'a [u8]>>;
 
 pub fn decode(file: &[u8], job: &Job) -> Result<Picture> {
     let mut tiff = Tiff::new(Cursor::new(file)).map_err(refusal)?;
     // A raw file is a TIFF whose first page is a thumbnail, with the sensor's data in a sub-page.
-    let is_preview = number(&mut tiff, Tag::NewSubfileType) == Some(1);
+    let is_preview = number(&mut tiff, Tag::NewSubfileType) == Some(REDUCED);
     if has(&mut tiff, Tag::Unknown(DNG_VERSION)) || (is_preview && has(&mut tiff, Tag::SubIfd)) {
         return Err(unsupported("camera raw"));
     }
+    decode_page(tiff, file, job)
+}
+
+pub fn later_pages(file: &[u8], job: &Job, take: &mut dyn FnMut(Picture) -> bool) -> Result<bool> {
+    let open = || Tiff::new(Cursor::new(file)).map_err(refusal);
+    let (mut pages, mut pixels) = (open()?, 0);
+    for index in 1..MAX_FRAMES {
+        if !pages.more_images() {
+            return Ok(true);
+        }
+        pages.next_image().map_err(refusal)?;
+        if number(&mut pages, Tag::NewSubfileType).is_some_and(|kind| kind & REDUCED != 0) {
+            continue;
+        }
+        pixels += job.check(pages.dimensions().map_err(refusal)?)?;
+        // Only the first page's palette can be read.
+        if pixels > job.limits.max_pixels || has_palette(&mut pages) {
+            break;
+        }
+        let mut page = open()?;
+        page.seek_to_image(index).map_err(refusal)?;
+        if !take(decode_page(page, file, job)?) {
+            break;
+        }
+    }
+    Ok(false)
+}
+
+pub fn is_lossy(file: &[u8]) -> bool {
+    let compression = |mut tiff| number(&mut tiff, Tag::Compression);
+    Tiff::new(Cursor::new(file)).ok().and_then(compression) == Some(COMPRESSION_JPEG)
+}
+
+fn has_palette(tiff: &mut Tiff) -> bool {
+    number(tiff, Tag::PhotometricInterpretation) == Some(PHOTOMETRIC_PALETTE.into())
+}
+
+fn decode_page(mut tiff: Tiff, file: &[u8], job: &Job) -> Result<Picture> {
     let size = tiff.dimensions().map_err(refusal)?;
     let pixels = job.check(size)?;
     let chunk_bytes = check_chunks(&mut tiff, file, job)?;
 
-    if number(&mut tiff, Tag::PhotometricInterpretation) != Some(PHOTOMETRIC_PALETTE.into()) {
+    if !has_palette(&mut tiff) {
         let page = Page::read(tiff)?;
         let copies = if page.is_packed() { 1 } else { 2 };
         let bytes = pixels * page.layout.pixel_bytes() as u64 * copies;

@@ -13,6 +13,7 @@ use super::requests::{
 use crate::domain::{
     Attributes, BlobKind, Blobs, Code, Error, Filter, Id, Item, Result, SharedFilter, Value, Width,
 };
+use crate::duplicates::Keep;
 use crate::encoder::{Encoded, Lane};
 use crate::index::Query;
 use crate::store::Outcome;
@@ -197,13 +198,15 @@ message!(Detail as v1::Detail;
         Self::Id => v1::Detail::Id,
         Self::Plain => v1::Detail::Plain,
         Self::Thumbnail => v1::Detail::Thumbnail,
-        Self::Likeness => v1::Detail::Likeness,
+        Self::Source => v1::Detail::Source,
+        Self::Whole => v1::Detail::Whole,
     },
     |detail| Ok(match detail {
         v1::Detail::Id => Self::Id,
         v1::Detail::Plain => Self::Plain,
         v1::Detail::Thumbnail => Self::Thumbnail,
-        v1::Detail::Likeness => Self::Likeness,
+        v1::Detail::Source => Self::Source,
+        v1::Detail::Whole => Self::Whole,
     }),
 );
 
@@ -245,16 +248,31 @@ message!(Outcome as v1::Outcome;
     |v1::Outcome { deleted, unknown }| Ok(Self { deleted, unknown, ..Self::default() }),
 );
 
+message!(Keep as v1::Keep;
+    |keep| match keep {
+        Self::Nothing => v1::Keep::Nothing,
+        Self::Source => v1::Keep::Source,
+        Self::Pixels => v1::Keep::Pixels,
+        Self::CloseUp => v1::Keep::CloseUp,
+    },
+    |keep| Ok(match keep {
+        v1::Keep::Nothing => Self::Nothing,
+        v1::Keep::Source => Self::Source,
+        v1::Keep::Pixels => Self::Pixels,
+        v1::Keep::CloseUp => Self::CloseUp,
+    }),
+);
+
 message!(Encode as v1::Encode;
     |request| v1::Encode {
         fingerprint: request.fingerprint.clone(),
         image: request.image.clone(),
         is_query: request.lane == Lane::Query,
-        thumbnail: request.thumbnail,
+        keep: request.keep.pack(),
     },
-    |v1::Encode { fingerprint, image, is_query, thumbnail }| {
+    |v1::Encode { fingerprint, image, is_query, keep }| {
         let lane = if is_query { Lane::Query } else { Lane::Bulk };
-        Ok(Self { fingerprint, image, lane, thumbnail })
+        Ok(Self { fingerprint, image, lane, keep: Message::unpack(keep)? })
     },
 );
 

@@ -71,7 +71,8 @@ pub enum Detail {
     Id,
     Plain,
     Thumbnail,
-    Likeness,
+    Source,
+    Whole,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -109,7 +110,15 @@ pub struct Encode {
     pub fingerprint: String,
     pub image: Bytes,
     pub is_query: bool,
-    pub thumbnail: bool,
+    pub keep: Keep,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Keep {
+    Nothing,
+    Source,
+    Pixels,
+    CloseUp,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use futures::TryStreamExt;
 use lookalike::client::Client;
 use lookalike::picture::sketch::{Edit, draw};
+use lookalike::wire::to_json;
 use lookalike::wire::v1::duplicate_group::Kind;
 use lookalike::wire::v1::*;
 use rand::{Rng, SeedableRng};
@@ -14,7 +15,7 @@ use tonic::Code;
 use crate::support::process::{Home, Server};
 use crate::support::requests::*;
 
-async fn keep_thumbnails(client: &Client, keep: bool) -> Result<Collection, tonic::Status> {
+pub async fn keep_thumbnails(client: &Client, keep: bool) -> Result<Collection, tonic::Status> {
     let request = UpdateCollectionRequest {
         name: String::new(),
         thumbnails: Some(keep),
@@ -23,13 +24,13 @@ async fn keep_thumbnails(client: &Client, keep: bool) -> Result<Collection, toni
     Ok(client.collections().update_collection(request).await?.into_inner())
 }
 
-async fn with_thumbnails(home: &Home) -> (Server, Client) {
+pub async fn with_thumbnails(home: &Home) -> (Server, Client) {
     let (server, client) = home.serve("--model tiny.onnx").await;
     assert!(keep_thumbnails(&client, true).await.unwrap().thumbnails);
     (server, client)
 }
 
-async fn thumbnail(client: &Client, id: &str) -> Option<Vec<u8>> {
+pub async fn thumbnail(client: &Client, id: &str) -> Option<Vec<u8>> {
     let request = GetRequest { ids: vec![id.into()], thumbnails: true, ..Default::default() };
     let item = client.image_search().get(request).await.unwrap().into_inner().items.pop();
     item.map(|item| item.thumbnail.into())
@@ -42,12 +43,26 @@ pub async fn groups(
 ) -> Vec<(Kind, Vec<String>)> {
     let request =
         FindDuplicatesRequest { max_distance: radius, filter: filter.into(), ..Default::default() };
-    let steps: Vec<_> = client.find_duplicates(request).await.unwrap().try_collect().await.unwrap();
-    assert!(steps.is_sorted_by_key(|step| step.progress) && steps.last().unwrap().progress == 1.0);
-    steps.into_iter().flat_map(|step| step.groups).map(|group| (group.kind(), group.ids)).collect()
+    whole_groups(client, request).await.into_iter().map(|group| (group.kind(), group.ids)).collect()
 }
 
-fn edited(seed: u64, edit: Edit) -> Vec<u8> {
+async fn whole_groups(client: &Client, request: FindDuplicatesRequest) -> Vec<DuplicateGroup> {
+    let steps: Vec<_> = client.find_duplicates(request).await.unwrap().try_collect().await.unwrap();
+    assert!(steps.is_sorted_by_key(|step| step.progress) && steps.last().unwrap().progress == 1.0);
+    steps.into_iter().flat_map(|step| step.groups).collect()
+}
+
+fn group(kind: Kind, ids: &str) -> (Kind, Vec<String>) {
+    (kind, ids.split(' ').map(String::from).collect())
+}
+
+async fn skipping(client: &Client, batches: Vec<Vec<Item>>) -> Vec<InsertResponse> {
+    let request = |items| InsertRequest { items, skip_copies: true, ..Default::default() };
+    let requests = futures::stream::iter(Vec::from_iter(batches.into_iter().map(request)));
+    client.insert(requests).await.unwrap().try_collect().await.unwrap()
+}
+
+pub fn edited(seed: u64, edit: Edit) -> Vec<u8> {
     edit.apply(&draw(seed)).to_jpeg(80)
 }
 
@@ -90,7 +105,7 @@ async fn a_thumbnail_is_kept_if_asked_for_has_no_metadata_and_goes_with_its_item
 }
 
 #[tokio::test]
-async fn only_pictures_whose_pixels_agree_are_copies() {
+async fn groups_are_of_three_kinds_with_the_best_file_first_whatever_the_names() {
     let home = Home::with_model();
     let (_server, client) = with_thumbnails(&home).await;
     let files = [
@@ -99,24 +114,59 @@ async fn only_pictures_whose_pixels_agree_are_copies() {
         edited(0, Edit::Cropped),
         photo(1),
         edited(1, Edit::Grey),
+        edited(1, Edit::Captioned),
     ];
-    insert(
-        &client,
-        "",
-        ["a", "a-half", "a-part", "b", "b-grey"]
-            .into_iter()
-            .zip(files)
-            .map(|(id, file)| pictured(id, file)),
-    )
-    .await;
+    for names in [["a", "b", "c", "d", "e", "f"], ["f", "e", "d", "c", "b", "a"]] {
+        let items = names.iter().zip(&files).map(|(id, file)| pictured(id, file.clone()));
+        insert(&client, "", items).await;
+        let [a, half, part, b, grey, captioned] = names;
+        let expected = [
+            group(Kind::Copy, &format!("{a} {half}")),
+            group(Kind::Edit, &format!("{a} {part}")),
+            group(Kind::Edit, &format!("{b} {captioned} {grey}")),
+        ];
+        let found = groups(&client, Some(64), "").await;
+        assert!(found.len() == 4 && expected.iter().all(|e| found.contains(e)), "{found:?}");
+        // Within this radius all are similar, but those that are known to be more are left out.
+        let (kind, ids) = &found[3];
+        let has = |id: &str| ids.iter().any(|other| other == id);
+        assert!(*kind == Kind::Similar && has(a) && has(b) && !has(half), "{found:?}");
+        assert!(!has(if ids[0] == a { part } else { grey }), "{found:?}");
+    }
 
-    let group = |kind, ids: &str| (kind, ids.split(' ').map(String::from).collect());
-    let expected = [
-        group(Kind::Copy, "a a-half"),
-        group(Kind::Similar, "a a-part b b-grey"),
-        group(Kind::Copy, "b b-grey"),
-    ];
-    assert_eq!(groups(&client, Some(64), "").await, expected);
+    let copies = whole_groups(&client, Default::default()).await.remove(0);
+    let sizes = Vec::from_iter(copies.sources.iter().map(|s| (s.width, s.height, s.size_bytes)));
+    assert_eq!(sizes, [(384, 288, files[0].len() as u64), (192, 144, files[1].len() as u64)]);
+    assert_eq!(copies.scores, [1.0, 1.0]);
+}
+
+#[tokio::test]
+async fn against_another_collection_only_the_pairs_between_the_two_count() {
+    let home = Home::with_model();
+    let (_server, client) = with_thumbnails(&home).await;
+    let codes = Some(create_collection_request::Codes::Model("tiny".into()));
+    let train = CreateCollectionRequest {
+        name: "train".into(),
+        codes,
+        thumbnails: true,
+        ..Default::default()
+    };
+    client.collections().create_collection(train).await.unwrap();
+    let half = |id, seed| pictured(id, edited(seed, Edit::Halved));
+    insert(&client, "", [half("leaked", 0), pictured("new", photo(2)), half("new-too", 2)]).await;
+    let part = pictured("part", edited(0, Edit::Cropped));
+    insert(&client, "train", [pictured("whole", photo(0)), part, half("x", 1), half("y", 1)]).await;
+
+    let against = |name: &str| FindDuplicatesRequest { against: name.into(), ..Default::default() };
+    let found = whole_groups(&client, against("train")).await;
+    let found = Vec::from_iter(found.into_iter().map(|group| (group.kind(), group.ids)));
+    let verified = Vec::from_iter(found.into_iter().filter(|(kind, _)| *kind != Kind::Similar));
+    assert_eq!(verified, [group(Kind::Copy, "leaked whole"), group(Kind::Edit, "leaked part")]);
+
+    create(&client, "codes").await.unwrap();
+    let mut service = client.image_search();
+    refused(service.find_duplicates(against("codes")).await, Code::FailedPrecondition, "models");
+    refused(service.find_duplicates(against("default")).await, Code::InvalidArgument, "itself");
 }
 
 #[tokio::test]
@@ -179,13 +229,10 @@ async fn an_insert_skips_copies_of_stored_and_of_earlier_pictures_but_no_replace
     let (_server, client) = with_thumbnails(&home).await;
     insert(&client, "", [pictured("a", photo(0)), pictured("x", photo(5))]).await;
     let skipping = async |batches: Vec<Vec<(&str, Vec<u8>)>>| {
-        let request = |batch: Vec<(&str, _)>| InsertRequest {
-            items: batch.into_iter().map(|(id, file)| pictured(id, file)).collect(),
-            skip_copies: true,
-            ..Default::default()
+        let items = |batch: Vec<(&str, _)>| {
+            batch.into_iter().map(|(id, file)| pictured(id, file)).collect()
         };
-        let requests = futures::stream::iter(Vec::from_iter(batches.into_iter().map(request)));
-        client.insert(requests).await.unwrap().try_collect::<Vec<_>>().await.unwrap()
+        skipping(&client, batches.into_iter().map(items).collect()).await
     };
 
     let half = |seed| edited(seed, Edit::Halved);
@@ -204,4 +251,31 @@ async fn an_insert_skips_copies_of_stored_and_of_earlier_pictures_but_no_replace
     keep_thumbnails(&client, false).await.unwrap();
     let answers = skipping(vec![vec![("c", photo(2))]]).await;
     failed(&answers[0].errors[0].error, Code::FailedPrecondition, "--thumbnails true");
+}
+
+#[tokio::test]
+async fn a_better_file_replaces_a_worse_one_whichever_came_first_and_an_edit_replaces_nothing() {
+    let home = Home::with_model();
+    let (_server, client) = with_thumbnails(&home).await;
+    let small = with(pictured("small", edited(0, Edit::Halved)), json!({"tag": "old", "n": 1}));
+    let middling = pictured("middling", draw(0).to_jpeg(60));
+    let best = with(pictured("best", photo(0)), json!({"n": 2}));
+    let grey = pictured("grey", edited(0, Edit::Grey));
+    let stored = async || {
+        let items = everything(&client).await;
+        delete(&client, &["small", "middling", "best", "grey"], "").await.unwrap();
+        Vec::from_iter(items.into_iter().map(|item| (item.id, to_json(item.attributes).into())))
+    };
+    let merged = [("best".into(), json!({"tag": "old", "n": 2})), ("grey".into(), json!({}))];
+
+    let later = vec![middling.clone(), grey.clone(), best.clone()];
+    let answers = skipping(&client, vec![vec![small.clone()], later]).await;
+    let replaced = ReplacedCopy { index: 2, id: "best".into(), replaced_id: "small".into() };
+    let skipped = SkippedCopy { index: 0, id: "middling".into(), copy_of: "best".into() };
+    assert_eq!((&answers[1].replaced, &answers[1].copies), (&vec![replaced], &vec![skipped]));
+    assert_eq!((answers[1].stored, stored().await), (2, merged.to_vec()));
+
+    let answers = skipping(&client, vec![vec![grey, best], vec![small, middling]]).await;
+    assert_eq!((answers[1].stored, answers[1].copies.len()), (0, 2));
+    assert_eq!(stored().await, [("best".into(), json!({"n": 2})), merged[1].clone()]);
 }

@@ -4,8 +4,10 @@ mod collections;
 pub mod duplicates;
 mod durability;
 mod items;
+mod matching;
 mod pictures;
 mod retries;
+mod renaming;
 mod search;
 
 use lookalike::client::Client;

@@ -97,6 +97,14 @@ async fn once_thumbnails_are_on_they_are_served_and_tell_copies() {
     assert_eq!(reports.last().unwrap()["progress"], 1.0);
     let mut groups = reports.iter().flat_map(|report| report["groups"].as_array().unwrap());
     assert_eq!(groups.find(|group| group["kind"] == "copy").unwrap()["ids"], json!(["a", "b"]));
+
+    let mirrored = sketch::Edit::Mirrored.apply(&sketch::draw(1)).to_jpeg(80);
+    let found = &http.send("POST /v1/match?k=1", &mirrored).json()["matches"];
+    assert_eq!((&found[0]["kind"], &found[0]["mirrored"]), (&json!("edit"), &json!(true)));
+    assert_eq!((&found[0]["item_region"]["right"], &found[1]), (&json!(1.0), &Value::Null));
+    http.send("POST /v1/match", b"text").refused(400, "not a picture");
+    let better = http.send("POST /v1/items?id=c&skip_copies=true", &sketch::draw(1).to_png());
+    assert_eq!(better.json()["replaced_copies"], json!(["a"]));
     http.metric_reaches(r#"lookalike_requests_total{method="FindDuplicates",code="OK"} 1"#);
 }
 

@@ -63,6 +63,15 @@ pub fn declared_size(stream: &[u8]) -> Option<(u32, u32)> {
     Jpeg::parse(stream).ok().map(|jpeg| jpeg.size)
 }
 
+/// The mean step of the first quantiser, which is that of brightness.
+pub fn mean_step(file: &[u8]) -> Option<u8> {
+    let jpeg = Jpeg::parse(file).ok()?;
+    let (kind, steps) = jpeg.all(segments::QUANTISERS).next()?.body.split_first()?;
+    // Steps take two bytes only where some are too large for one.
+    let sum: u32 = steps.get(..64)?.iter().map(|&step| u32::from(step)).sum();
+    Some(if kind >> 4 == 0 { (sum / 64) as u8 } else { u8::MAX })
+}
+
 fn divisor((width, height): (u32, u32), view: &View) -> u32 {
     let ratio =
         |[start, end]: [f64; 2], side, wanted| (end - start) * f64::from(side) / f64::from(wanted);
