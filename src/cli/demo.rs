@@ -62,13 +62,7 @@ impl Demo {
             collection.bits
         ))?;
 
-        let adding = Adding {
-            client: &client,
-            collection: "",
-            id_prefix: Some(""),
-            max_bytes: limits.max_bytes,
-            skip_copies: false,
-        };
+        let adding = Adding::afresh(&client, Some(""), limits.max_bytes);
         let summary = adding.add(&mut walk, output).await?;
         conclude(summary.added, false)?;
         output.say(summary.describe(&walk.skipped))?;

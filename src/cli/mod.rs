@@ -12,6 +12,7 @@ mod encode;
 mod eval;
 mod items;
 mod logging;
+mod matching;
 mod model;
 mod network;
 mod options;
@@ -24,6 +25,7 @@ mod target;
 #[cfg(feature = "train")]
 mod train;
 mod transfer;
+mod verdict;
 mod walking;
 
 use std::io::Write;
@@ -53,6 +55,7 @@ enum Command {
     Serve(Box<serve::Serve>),
     Add(add::Add),
     Search(search::Search),
+    Match(matching::Match),
     Duplicates(duplicates::Duplicates),
     Encode(encode::Encode),
     Get(items::Get),
@@ -119,6 +122,7 @@ impl Command {
             Self::Serve(command) => command.run().await,
             Self::Add(command) => command.run(output).await,
             Self::Search(command) => command.run(output).await,
+            Self::Match(command) => command.run(output).await,
             Self::Duplicates(command) => command.run(output).await,
             Self::Encode(command) => command.run(output).await,
             Self::Get(command) => command.run(output).await,

@@ -113,6 +113,12 @@ impl Client {
         call!(self, image_search.search(request))
     }
 
+    /// The copies and edits of each picture, in order.
+    pub async fn match_pictures(&self, mut request: MatchRequest) -> Result<Vec<MatchResult>> {
+        request.min_sequence = request.min_sequence.max(self.min_sequence());
+        Ok(call!(self, image_search.r#match(request))?.results)
+    }
+
     pub async fn get(&self, mut request: GetRequest) -> Result<Vec<Item>> {
         request.min_sequence = request.min_sequence.max(self.min_sequence());
         Ok(call!(self, image_search.get(request))?.items)
@@ -135,6 +141,11 @@ impl Client {
     ) -> Result<SetAttributesResponse> {
         identify(&mut request.request_id);
         call!(self, image_search.set_attributes(request)).inspect(|done| self.wrote(done.sequence))
+    }
+
+    pub async fn rename(&self, mut request: RenameRequest) -> Result<RenameResponse> {
+        identify(&mut request.request_id);
+        call!(self, image_search.rename(request)).inspect(|done| self.wrote(done.sequence))
     }
 
     pub async fn collection(&self, name: &str) -> Result<Collection> {
@@ -215,6 +226,8 @@ impl Client {
                     match unfinished.last_mut().filter(|_| group.continued) {
                         Some(start) => {
                             start.ids.extend(group.ids.into_iter().skip(1));
+                            start.scores.extend(group.scores.into_iter().skip(1));
+                            start.sources.extend(group.sources.into_iter().skip(1));
                             start.distances.extend(group.distances.into_iter().skip(1));
                         }
                         None => unfinished.push(group),

@@ -23,6 +23,7 @@ const FILES: &[(&str, &str)] = embed![
     "duplicates.js",
     "files.js",
     "main.js",
+    "match.js",
     "place.js",
     "search.js",
     "states.js",

@@ -33,7 +33,9 @@ def test_a_first_upload_turns_thumbnails_on_and_reports_each_file(page, server):
 
 def test_a_folder_is_picked_or_dropped_and_thumbnails_are_offered(page, server, tmp_path):
     folder = tmp_path / "trip"
-    for seed, name in enumerate(["a.jpg", "day 2/b.jpg", ".cache/c.jpg", "notes.txt"]):
+    for seed, name in enumerate(
+        ["a.jpg", "day 2/b.jpg", ".cache/c.jpg", "@eaDir/d.jpg", "notes.txt"]
+    ):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(picture(seed))
     server.run("collection", "create", "plain")

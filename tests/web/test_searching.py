@@ -104,6 +104,7 @@ def test_every_view_fits_a_phone(page, server):
     for view, last in [
         ("search?", "Start from an item"),
         ("search?id=0.jpg&", "8 hits"),
+        ("match?", "Has this picture been seen?"),
         ("browse?", "7.jpg"),
         ("duplicates?", "Find copies"),
         ("add?", "Choose a folder"),

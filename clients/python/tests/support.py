@@ -10,7 +10,7 @@ from pathlib import Path
 
 import lookalike
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 BINARY = os.environ.get("LOOKALIKE_BINARY", Path(__file__).parents[3] / "target/debug/lookalike")
 
@@ -92,6 +92,16 @@ async def collect(values):
 def drawing(seed):
     blocks = np.random.default_rng(seed).integers(256, size=(4, 6, 3), dtype=np.uint8)
     return Image.fromarray(blocks).resize((120, 80), Image.Resampling.BICUBIC)
+
+
+def shapes(seed):
+    """A picture with enough corners to be aligned by."""
+    chance, image = np.random.default_rng(seed), drawing(seed).resize((640, 480))
+    draw = ImageDraw.Draw(image)
+    for _ in range(80):
+        corners = chance.integers(-60, 60, size=(3, 2)) + chance.integers((640, 480))
+        draw.polygon(corners.ravel().tolist(), fill=tuple(chance.integers(256, size=3).tolist()))
+    return image
 
 
 def random_codes(count, width=8):

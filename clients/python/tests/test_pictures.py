@@ -3,9 +3,9 @@ import os
 import numpy as np
 import pytest
 from grpc import StatusCode
-from lookalike import Client, Item
+from lookalike import Client, Error, Item
 from PIL import ExifTags, Image, ImageCms
-from support import command, drawing
+from support import command, drawing, shapes
 
 
 def test_paths_bytes_and_images_are_the_same_picture(client, tmp_path):
@@ -94,6 +94,37 @@ def test_copies_are_skipped_or_grouped_where_thumbnails_are_kept(client, name):
     assert client.get(["a"], thumbnails=True)["a"].thumbnail.startswith(b"\xff\xd8")
     client.insert(items[2:])
     assert [group.ids for group in client.duplicates() if group.kind == "copy"] == [["a", "copy"]]
+
+
+def test_a_picture_matches_its_copies_and_edits(client, name):
+    client.update_collection(name, thumbnails=True)
+    client.insert([Item("a", shapes(0), {"banned": True}), Item("b", shapes(1), {"banned": False})])
+    (copy,) = client.match(shapes(0).resize((320, 240)))
+    assert (copy.id, copy.kind, copy.score, copy.attributes) == ("a", "copy", 1, {"banned": True})
+    assert (copy.source.width, copy.source.height) == (640, 480)
+
+    crop = shapes(0).crop((160, 0, 640, 360))
+    (edit,), unseen, broken = client.match_many([crop, shapes(2), b"hello"])
+    assert (edit.id, edit.kind, edit.mirrored, unseen) == ("a", "edit", False, [])
+    assert edit.item_region == pytest.approx((0.25, 0, 1, 0.75), abs=0.05)
+    assert broken.code == StatusCode.INVALID_ARGUMENT
+    assert client.match(crop, filter="banned = false") == []
+    with pytest.raises(Error, match="not a picture"):
+        client.match(b"hello")
+
+
+def test_a_better_copy_replaces_a_worse_one_and_groups_have_sizes(client, name):
+    client.update_collection(name, thumbnails=True)
+    client.insert([Item("small", shapes(0).resize((320, 240)))])
+    assert client.insert([Item("a", shapes(0))], skip_copies=True).replaced == {"small": "a"}
+    assert client.rename({"a": "whole", "unknown": "x"}).stored == 1
+    client.insert([Item("crop", shapes(0).crop((160, 0, 640, 360)))])
+    (group,) = (group for group in client.duplicates() if group.kind == "edit")
+    assert (group.ids, [source.width for source in group.sources]) == (
+        ["whole", "crop"],
+        [640, 480],
+    )
+    assert 0.5 < group.scores[1] <= 1
 
 
 @pytest.fixture

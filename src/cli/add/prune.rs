@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use futures::TryStreamExt;
 
-use super::{Adding, MODIFIED};
+use super::Adding;
+use super::stamp::Stamp;
 use crate::cli::output::counted;
 use crate::domain::{Error, Result};
 use crate::files::{Walk, id_to_path, is_bare, is_missing, path_to_id, surviving_folder};
@@ -67,7 +68,7 @@ impl Adding<'_> {
     /// If `add` made this item of a file in the named folders, and the file has gone: the places
     /// where it could have been.
     pub(super) fn gone_from(&self, walk: &Walk, item: &Item) -> Option<Vec<PathBuf>> {
-        item.attributes.as_ref().filter(|all| all.fields.contains_key(MODIFIED))?;
+        Stamp::of_item(item)?;
         let name = id_to_path(item.id.strip_prefix(self.id_prefix.unwrap_or_default())?);
         let places: Vec<_> = match self.id_prefix {
             Some(_) => folders(walk).map(|folder| folder.join(&name)).collect(),

@@ -67,9 +67,12 @@ export function attributeList(attributes = {}, most = Infinity) {
   return entries.length > 0 && h("dl", entries.slice(0, most).map(row));
 }
 
-export function card({ place, collection }, { id, distance, attributes = {} }, caption) {
+export function card({ place, collection }, { id, distance, score, attributes = {} }, ...captions) {
   const frame = thumbnail(collection, id);
-  if (distance !== undefined) {
+  if (score !== undefined) {
+    const title = "How well the shared part agrees, from 0 to 1";
+    frame.append(h("span.distance", { title }, "score ", h("b", score.toFixed(2))));
+  } else if (distance !== undefined) {
     const title = `${number(distance)} of ${counted(collection.bits, "bit")} differ`;
     frame.append(
       h("span.distance", { title }, h("b", number(distance)), distance === 1 ? " bit" : " bits"),
@@ -84,7 +87,7 @@ export function card({ place, collection }, { id, distance, attributes = {} }, c
     { href: address(searching(place, { id })), title },
     frame,
     h("span.name", shortName(id)),
-    caption && h("span.caption", caption),
+    captions,
     attributeList(attributes, ATTRIBUTES_ON_A_CARD),
   );
 }

@@ -56,3 +56,7 @@ export function size(bytes) {
   const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), 3);
   return `${Number((bytes / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB"][power]}`;
 }
+
+/** The sizes of the file that an item was made from, if they are known. */
+export const measures = (source) =>
+  source && `${source.width} × ${source.height} · ${size(source.size_bytes)}`;

@@ -2,7 +2,7 @@
 
 import * as api from "./api.js";
 import { card, grid, shortName } from "./cards.js";
-import { button, counted, fill, h, number } from "./dom.js";
+import { button, counted, fill, h, measures, number } from "./dom.js";
 import { address } from "./place.js";
 import { emptyCollection, failure, state, thumbnailOffer } from "./states.js";
 import { conditions, describe, heading, summary } from "./toolbar.js";
@@ -11,7 +11,8 @@ const GROUPS_AT_A_TIME = 24;
 const ITEMS_AT_A_TIME = 12;
 
 const KINDS = {
-  copy: ["Copies", "The same picture, perhaps resized or recompressed: the pixels agree."],
+  copy: ["Copies", "The same picture, only resized, recompressed or converted. The best is first."],
+  edit: ["Edits", "Part or all of one picture is in the other, but they differ."],
   similar: ["Similar", "The codes are near, but these may well be different pictures."],
 };
 
@@ -23,7 +24,7 @@ export function duplicates(context) {
     "div.stack",
     state(
       "copies",
-      "Find copies and near matches",
+      "Find copies, edits and near matches",
       "Every item is compared with every other. Nothing is deleted or changed.",
     ),
   );
@@ -38,11 +39,11 @@ export function duplicates(context) {
 
     const bar = h("progress", { value: 0, "aria-label": "Pairs compared" });
     const top = h("div.progress", bar, button("Stop", stop));
-    const shelves = {
-      copy: shelf({ place, collection }, "copy"),
-      similar: shelf({ place, collection }, "similar"),
-    };
-    fill(body, top, shelves.copy.element, shelves.similar.element);
+    const shelves = new Map(
+      Object.keys(KINDS).map((kind) => [kind, shelf({ place, collection }, kind)]),
+    );
+    const all = [...shelves.values()];
+    fill(body, top, ...all.map(({ element }) => element));
     fill(status, "Comparing…");
     try {
       const parameters = {
@@ -51,10 +52,10 @@ export function duplicates(context) {
         max_distance: place.radius,
       };
       for await (const { groups, progress } of api.duplicates(parameters, controller.signal)) {
-        groups.forEach((group) => shelves[group.kind].add(group));
+        groups.forEach((group) => shelves.get(group.kind).add(group));
         bar.value = progress;
       }
-      const found = shelves.copy.count() + shelves.similar.count();
+      const found = all.reduce((sum, { count }) => sum + count(), 0);
       fill(status, `${counted(found, "group")} in ${counted(collection.count, "item")}`);
       if (found === 0) fill(body, state("check", "No duplicates", "A wider radius may find some."));
     } catch (error) {
@@ -73,7 +74,7 @@ export function duplicates(context) {
       heading("Duplicates", status),
       conditions(context, { radius: "Auto", submit, label: "Find duplicates" }),
     ),
-    thumbnailOffer(context, "copies cannot be told from similar pictures"),
+    thumbnailOffer(context, "copies and edits cannot be told from similar pictures"),
     body,
   );
 }
@@ -108,8 +109,13 @@ function shelf(context, kind) {
     fill(tally, number(groups.length));
   }
 
-  function add({ ids, distances, continued }) {
-    const items = ids.map((id, index) => ({ id, distance: index ? distances[index] : undefined }));
+  function add({ ids, distances, scores, sources, continued }) {
+    const items = ids.map((id, index) => ({
+      id,
+      source: sources[index],
+      distance: index && kind === "similar" ? distances[index] : undefined,
+      score: index && kind === "edit" ? scores[index] : undefined,
+    }));
     if (continued) {
       groups.at(-1).items.push(...items.slice(1));
       groups.at(-1).update?.();
@@ -134,10 +140,12 @@ function drawn(context, items) {
   function update() {
     // Copies often share a name, so it is their folders that tell them apart.
     const folder = (id) => id.slice(0, id.lastIndexOf(shortName(id)));
+    const captions = ({ id, source }) => [
+      folder(id) && h("span.caption.folder", h("bdi", folder(id))),
+      source && h("span.caption", measures(source)),
+    ];
     const fresh = items.slice(cards.children.length, room);
-    cards.append(
-      ...fresh.map((item) => card(context, item, folder(item.id) && h("bdi", folder(item.id)))),
-    );
+    cards.append(...fresh.map((item) => card(context, item, ...captions(item))));
     more.hidden = items.length <= room;
     fill(more, `${number(items.length - room)} more`);
   }

@@ -18,12 +18,18 @@ const UNTYPED = [
   "pam",
 ];
 
+/** Hidden entries, and the thumbnails, recycle bins and snapshots of file servers and systems. */
+const SKIPPED = [
+  /^\./,
+  /^@(eadir|tmp|sharesnap|recycle|recently-snapshot|__thumb)$/i,
+  /^(#recycle|[#~]snapshot|\$recycle\.bin|recycler|system volume information)$/i,
+  /^(__macosx|network trash folder|lost\+found)$/i,
+];
+const isSkipped = (name) => SKIPPED.some((pattern) => pattern.test(name));
+
 /** As with `lookalike add`, a file is left out only if it was not chosen by itself. */
 export function isWanted({ file, path, inFolder }) {
-  const isHidden = path
-    .split("/")
-    .slice(1)
-    .some((name) => name.startsWith("."));
+  const isHidden = path.split("/").slice(1).some(isSkipped);
   const isPicture =
     file.type.startsWith("image/") || UNTYPED.includes(path.split(".").pop().toLowerCase());
   return !inFolder || (isPicture && !isHidden);
@@ -60,7 +66,7 @@ async function walk(entry, inFolder) {
   for (;;) {
     const batch = await new Promise((resolve, reject) => reader.readEntries(resolve, reject));
     if (batch.length === 0) return found.flat();
-    const visible = batch.filter(({ name }) => !name.startsWith("."));
+    const visible = batch.filter(({ name }) => !isSkipped(name));
     found.push(...(await Promise.all(visible.map((child) => walkOrReport(child, true)))));
   }
 }

@@ -6,11 +6,12 @@ import { browse } from "./browse.js";
 import { counted, fill, h } from "./dom.js";
 import { duplicates } from "./duplicates.js";
 import { listen } from "./files.js";
+import { match } from "./match.js";
 import { addressOf, go, here, token } from "./place.js";
 import { search, searchWithFirst } from "./search.js";
 import { failure, keyForm, state } from "./states.js";
 
-const VIEWS = new Map(Object.entries({ search, browse, duplicates, add }));
+const VIEWS = new Map(Object.entries({ search, match, browse, duplicates, add }));
 const VISITS_KEPT = 20;
 const RETRY_MILLISECONDS = 1000;
 
@@ -109,7 +110,10 @@ function dropTarget() {
   const visit = shown;
   if (!visit?.collection?.model) return null;
   const isAdding = visit.place.view === "add" || visit.collection.count === 0;
-  if (!isAdding) return { hint: "Drop to search", receive: searchWithFirst };
+  if (!isAdding) {
+    const hint = visit.place.view === "match" ? "Drop to match" : "Drop to search";
+    return { hint, receive: searchWithFirst };
+  }
   if (!visit.server.may_write) return null;
   const receive = (files) => {
     addFiles(visit, files);

@@ -41,11 +41,13 @@ export const searching = ({ view, collection, filter, radius }, query) => ({
   ...query,
 });
 
+/** In the match view, it is that view which takes the picture. */
 export function searchWith(file) {
   const picture = token();
   pictures.set(picture, file);
   if (pictures.size > PICTURES_KEPT) pictures.delete(pictures.keys().next().value);
-  go(searching(here(), { picture }));
+  const place = here();
+  go(searching(place, { picture, view: place.view === "match" ? "match" : "search" }));
 }
 
 export const pictureAt = (place) => pictures.get(place.picture);

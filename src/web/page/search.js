@@ -116,5 +116,7 @@ function query({ place, collection }, file) {
     );
   }
   const another = collection.model && picker("Choose another picture", {}, searchWithFirst);
-  return h("aside.query", { "aria-label": "Query" }, frame, details, another);
+  const matches = address({ ...place, view: "match", radius: "" });
+  const verify = file && collection.thumbnails && link("Find copies and edits", matches);
+  return h("aside.query", { "aria-label": "Query" }, frame, details, another, verify);
 }

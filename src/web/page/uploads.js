@@ -115,10 +115,13 @@ export class Uploads {
     }
   }
 
-  #record({ path }, { id, stored, replaced, copy_of, flat }) {
+  #record({ path }, { id, stored, replaced, copy_of, replaced_copies = [], flat }) {
     this.counts[!stored ? "copies" : replaced ? "known" : "added"] += 1;
     if (stored && !replaced) this.added.push(id);
     if (!stored) this.remarks.push({ path, text: `Left out: a copy of ${copy_of}.` });
+    for (const worse of replaced_copies) {
+      this.remarks.push({ path, text: `Replaces the worse copy ${worse}.` });
+    }
     if (flat) this.remarks.push({ path, text: "Blank, so it matches every other blank picture." });
   }
 }

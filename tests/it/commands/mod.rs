@@ -2,6 +2,7 @@
 
 mod add;
 mod duplicates;
+mod moves;
 mod origins;
 mod outages;
 mod relay;

@@ -29,6 +29,7 @@ from ._types import (
     Group,
     Hits,
     Item,
+    Matches,
     Model,
     Picture,
     Query,
@@ -133,6 +134,19 @@ class AsyncClient(Base):
         """`search` for each query, or each row of an array, in batches that share their scans."""
         return await Search(self._connection, self._collection, k, options).many(_plural(queries))
 
+    async def match(self, picture: Picture, k: int = 10, *, filter: str = "") -> Matches:
+        """The stored copies and edits of a picture, verified by their pixels, with the best first."""
+        (found,) = await _items.match(self._connection, self._collection, [picture], k, filter)
+        if isinstance(found, Error):
+            raise found
+        return found
+
+    async def match_many(
+        self, pictures: Iterable[Picture], k: int = 10, *, filter: str = ""
+    ) -> list[Matches | Error]:
+        """`match` for each picture, in order."""
+        return await _items.match(self._connection, self._collection, _plural(pictures), k, filter)
+
     async def encode(self, pictures: Iterable[Picture]) -> list[Encoded | Error]:
         """Each picture's code under the collection's model. Nothing is stored."""
         return await _items.encode(self._connection, self._collection, _plural(pictures))
@@ -155,6 +169,10 @@ class AsyncClient(Base):
         """Replaces all the attributes of each of these ids, and keeps their codes."""
         return await _items.set_attributes(self._connection, self._collection, attributes)
 
+    async def rename(self, new_ids: Mapping[str, str]) -> Report:
+        """Gives items new ids, which replace any items that have them. All else stays."""
+        return await _items.rename(self._connection, self._collection, new_ids)
+
     async def delete(self, ids: Iterable[str] | None = None, *, filter: str = "") -> int:
         """Removes items by id or by filter, and says how many there were."""
         if (ids is None) == (not filter):
@@ -169,13 +187,17 @@ class AsyncClient(Base):
     def duplicates(
         self,
         *,
+        against: str = "",
         max_distance: int | None = None,
         filter: str = "",
         progress: Callable[[float], object] | None = None,
     ) -> AsyncGenerator[Group]:
-        """The groups of copies and of similar pictures. `progress` gets a share from 0 to 1."""
+        """The groups of copies, edits and similar pictures. `progress` gets a share from 0 to 1.
+
+        With `against`, a group is one of our items, and then its matches in that collection.
+        """
         request = pb.FindDuplicatesRequest(
-            collection=self._collection, max_distance=max_distance, filter=filter
+            collection=self._collection, against=against, max_distance=max_distance, filter=filter
         )
         return _downloads.duplicates(self._connection, request, progress)
 

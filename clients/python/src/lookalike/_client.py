@@ -65,10 +65,13 @@ class Client(Base):
     insert_codes = _call(AsyncClient.insert_codes)
     search = _call(AsyncClient.search)
     search_many = _call(AsyncClient.search_many)
+    match = _call(AsyncClient.match)
+    match_many = _call(AsyncClient.match_many)
     encode = _call(AsyncClient.encode)
     get = _call(AsyncClient.get)
     items = _iterate(AsyncClient.items)
     set_attributes = _call(AsyncClient.set_attributes)
+    rename = _call(AsyncClient.rename)
     delete = _call(AsyncClient.delete)
     duplicates = _iterate(AsyncClient.duplicates)
 

@@ -25,6 +25,8 @@ async def duplicates(
                 if group and part.continued:
                     group.ids += part.ids[1:]
                     group.distances += part.distances[1:]
+                    group.scores += part.scores[1:]
+                    group.sources += _wire.group(part).sources[1:]
                     continue
                 if group:
                     yield group

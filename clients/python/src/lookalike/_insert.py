@@ -122,6 +122,7 @@ class Insertion:
         report.failures += _wire.failures(response.errors, items)
         report.flat += (items[index].id for index in response.flat)
         report.copies.update((items[copy.index].id, copy.copy_of) for copy in response.copies)
+        report.replaced.update((old.replaced_id, items[old.index].id) for old in response.replaced)
         if self._progress:
             self._progress(report)
 

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, Union
 
 import grpc
 
@@ -109,17 +109,66 @@ class Report:
     """Pictures that were stored, but are blank or of one colour."""
     copies: dict[str, str] = field(default_factory=dict)
     """Each id that `skip_copies` left out, with the id of what it is a copy of."""
+    replaced: dict[str, str] = field(default_factory=dict)
+    """Each id that `skip_copies` deleted, with the id of the better copy that took its place."""
     skipped: Counter[SkipReason] = field(default_factory=Counter)
     """The entries that `add` left out of its walk. A folder counts once."""
 
 
 @dataclass(slots=True)
-class Group:
-    """Duplicates. Each distance is from the first item."""
+class Source:
+    """The file that an item was made from. The picture's size is the upright one."""
 
-    kind: Literal["copy", "similar"]
+    width: int
+    height: int
+    size_bytes: int
+    sha256: bytes = field(repr=False)
+
+
+class Region(NamedTuple):
+    """A part of an upright picture, as fractions of its width and height."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
+@dataclass(slots=True)
+class Match:
+    """A stored copy or edit of a picture."""
+
+    id: str
+    kind: Literal["copy", "edit"]
+    score: float
+    """How well the shared part agrees, from 0 to 1."""
+    distance: int
+    attributes: dict[str, Any]
+    query_region: Region | None
+    """Where the shared part lies in the picture that was sent. A bare hash has no regions."""
+    item_region: Region | None
+    mirrored: bool
+    source: Source | None
+
+
+class Matches(list[Match]):
+    """The best first. It is empty if the picture has not been seen."""
+
+    flat: bool = False
+    """The picture is blank or of one colour."""
+    quality: int | None = None
+    """With the model `pdq`, the hash's quality from 0 to 100."""
+
+
+@dataclass(slots=True)
+class Group:
+    """Duplicates, with the best file first. Each distance and score is against that one."""
+
+    kind: Literal["copy", "edit", "similar"]
     ids: list[str]
     distances: list[int]
+    scores: list[float] = field(default_factory=list)
+    sources: list[Source | None] = field(default_factory=list)
 
 
 @dataclass(slots=True)

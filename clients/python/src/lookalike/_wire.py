@@ -1,15 +1,33 @@
 """Conversions between messages and the package's own types."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import grpc
 from google.protobuf.struct_pb2 import Struct, Value
 
-from ._types import Attributes, Code, Collection, Encoded, Error, Failure, Group, Hit, StoredItem
+from ._types import (
+    Attributes,
+    Code,
+    Collection,
+    Encoded,
+    Error,
+    Failure,
+    Group,
+    Hit,
+    Match,
+    Matches,
+    Region,
+    Source,
+    StoredItem,
+)
 from .v1 import lookalike_pb2 as pb
 
 _STATUS_CODES = {code.value[0]: code for code in grpc.StatusCode}
+_KINDS: dict[int, Literal["copy", "edit", "similar"]] = {
+    pb.DuplicateGroup.KIND_COPY: "copy",
+    pb.DuplicateGroup.KIND_EDIT: "edit",
+}
 
 
 def invalid(message: str) -> Error:
@@ -53,7 +71,7 @@ def _value(value: Value) -> Any:
             return [element.string_value for element in value.list_value.values]
 
 
-def _attributes(owner: pb.Hit | pb.Item) -> dict[str, Any]:
+def _attributes(owner: pb.Hit | pb.Item | pb.Match) -> dict[str, Any]:
     if not owner.HasField("attributes"):
         return {}
     fields = owner.attributes.fields
@@ -65,7 +83,7 @@ def error(error: pb.Error) -> Error:
 
 
 def failures(
-    errors: Iterable[pb.ItemError], sent: Sequence[pb.Item] | Sequence[pb.AttributeUpdate]
+    errors: Iterable[pb.ItemError], sent: Sequence[pb.Item | pb.AttributeUpdate | pb.Renaming]
 ) -> list[Failure]:
     """The ids come from the request, since a long reply leaves them out."""
     return [Failure(sent[failed.index].id, error(failed.error)) for failed in errors]
@@ -85,9 +103,52 @@ def item(item: pb.Item) -> StoredItem:
     return StoredItem(item.id, Code(item.code), _attributes(item), item.thumbnail or None)
 
 
+def _source(source: pb.Source) -> Source | None:
+    if not source.width:
+        return None
+    return Source(source.width, source.height, source.size_bytes, source.sha256)
+
+
+def _region(match: pb.Match, name: Literal["query_region", "item_region"]) -> Region | None:
+    region = getattr(match, name)
+    return (
+        Region(*(getattr(region, side) for side in Region._fields))
+        if match.HasField(name)
+        else None
+    )
+
+
+def _match(match: pb.Match) -> Match:
+    return Match(
+        id=match.id,
+        kind="copy" if match.kind == pb.DuplicateGroup.KIND_COPY else "edit",
+        score=match.score,
+        distance=match.distance,
+        attributes=_attributes(match),
+        query_region=_region(match, "query_region"),
+        item_region=_region(match, "item_region"),
+        mirrored=match.mirrored,
+        source=_source(match.source),
+    )
+
+
+def matches(result: pb.MatchResult) -> Matches | Error:
+    if result.HasField("error"):
+        return error(result.error)
+    matches = Matches(map(_match, result.matches))
+    matches.flat = result.flat
+    matches.quality = result.quality if result.HasField("quality") else None
+    return matches
+
+
 def group(group: pb.DuplicateGroup) -> Group:
-    is_copy = group.kind == pb.DuplicateGroup.KIND_COPY
-    return Group("copy" if is_copy else "similar", list(group.ids), list(group.distances))
+    return Group(
+        kind=_KINDS.get(group.kind, "similar"),
+        ids=list(group.ids),
+        distances=list(group.distances),
+        scores=list(group.scores),
+        sources=[_source(source) for source in group.sources],
+    )
 
 
 def collection(collection: pb.Collection) -> Collection:
