@@ -123,7 +123,9 @@ impl Storage {
         Ok(Tuning {
             seal_bytes: checked(self.seal_bytes, default.seal_bytes)?,
             segment_bytes: checked(self.segment_bytes, default.segment_bytes)?,
-            erase_within: self.erase_within.map_or(default.erase_within, |seconds| Duration::from_secs(seconds.get().into())),
+            erase_within: self
+                .erase_within
+                .map_or(default.erase_within, |seconds| Duration::from_secs(seconds.get().into())),
             ..default
         })
     }

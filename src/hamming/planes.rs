@@ -101,7 +101,11 @@ impl<'a> Planes<'a> {
 
     /// Calls `visit(row, offset, bytes)` with each code, up to eight bytes at a time. The rows come in
     /// groups of 64, and `is_wanted` is asked about each group's number.
-    pub fn for_each_word(&self, is_wanted: impl Fn(usize) -> bool, mut visit: impl FnMut(usize, usize, &[u8])) {
+    pub fn for_each_word(
+        &self,
+        is_wanted: impl Fn(usize) -> bool,
+        mut visit: impl FnMut(usize, usize, &[u8]),
+    ) {
         for first in (0..self.width.bits()).step_by(64) {
             let planes: Vec<_> =
                 (first..self.width.bits().min(first + 64)).map(|plane| self.words(plane)).collect();

@@ -135,9 +135,10 @@ fn codes_come_back_out_of_planes() {
         let lines = lines_of(&codes, width);
         let planes = Planes::new(&lines, width, rows).unwrap();
         let mut unpacked = vec![vec![0; width.bytes()]; rows];
-        planes.for_each_word(|_| true, |row, at, bytes| {
-            unpacked[row][at..][..bytes.len()].copy_from_slice(bytes)
-        });
+        planes.for_each_word(
+            |_| true,
+            |row, at, bytes| unpacked[row][at..][..bytes.len()].copy_from_slice(bytes),
+        );
         for (row, code) in codes.iter().enumerate() {
             assert_eq!(&planes.code(row as u32), code);
             assert_eq!(unpacked[row], code.as_bytes());

@@ -29,7 +29,12 @@ pub struct Backup<W: Write> {
 
 impl<W: Write> Backup<W> {
     pub fn new(out: W) -> Self {
-        Self { archive: tar::Builder::new(out), items: HashMap::new(), last_number: 0, models: Vec::new() }
+        Self {
+            archive: tar::Builder::new(out),
+            items: HashMap::new(),
+            last_number: 0,
+            models: Vec::new(),
+        }
     }
 
     pub fn has_model(&self, fingerprint: &str) -> bool {
@@ -43,16 +48,26 @@ impl<W: Write> Backup<W> {
 
     /// Adds the items of a store's snapshot whose ids hash into a range. Deleted and replaced items
     /// are not in the archive at all.
-    pub fn add_items(&mut self, store: &Store, snapshot: &Snapshot, hashes: Range<u64>) -> Result<()> {
+    pub fn add_items(
+        &mut self,
+        store: &Store,
+        snapshot: &Snapshot,
+        hashes: Range<u64>,
+    ) -> Result<()> {
         for collection in snapshot.collections().filter(|_| !hashes.is_empty()) {
             let mut items = self.items.remove(&collection.id).unwrap_or_default();
             let mut keys = RoaringTreemap::new();
             for part in &collection.parts {
                 store.files.verify(collection, part)?;
-                let part = if hashes == snapshot.shard.hashes() { part.clone() } else { part.within(&hashes) };
+                let part = if hashes == snapshot.shard.hashes() {
+                    part.clone()
+                } else {
+                    part.within(&hashes)
+                };
                 if part.count() > 0 {
                     keys.extend(part.blob_keys().map(|(_, key)| key));
-                    let entry = self.add_part(&store.files, collection, part, items.last_blob_key)?;
+                    let entry =
+                        self.add_part(&store.files, collection, part, items.last_blob_key)?;
                     items.parts.push(entry);
                 }
             }
@@ -61,7 +76,10 @@ impl<W: Write> Backup<W> {
             let blobs = keys.iter().map(|key| {
                 let blobs = collection.blobs.read(key)?;
                 if blobs.is_none() {
-                    tracing::error!(collection = collection.name.as_str(), "a damaged thumbnail is left out of the backup");
+                    tracing::error!(
+                        collection = collection.name.as_str(),
+                        "a damaged thumbnail is left out of the backup"
+                    );
                 }
                 Ok((items.last_blob_key + key, blobs))
             });
@@ -95,13 +113,26 @@ impl<W: Write> Backup<W> {
         Ok(out)
     }
 
-    fn add_part(&mut self, files: &Files, collection: &Collection, part: Part, shift: u64) -> Result<PartEntry> {
+    fn add_part(
+        &mut self,
+        files: &Files,
+        collection: &Collection,
+        part: Part,
+        shift: u64,
+    ) -> Result<PartEntry> {
         self.last_number += 1;
         let (number, bytes) = (self.last_number, part.segment.bytes());
-        let entry = |checksum, examined| PartEntry { segment: SegmentFile { number, checksum }, dead: 0, examined };
+        let entry = |checksum, examined| PartEntry {
+            segment: SegmentFile { number, checksum },
+            dead: 0,
+            examined,
+        };
         if part.dead.is_empty() && (shift == 0 || part.segment.blob_keys().is_empty()) {
             add(&mut self.archive, &FileName::Segment(number), bytes)?;
-            return Ok(entry(bytemuck::pod_read_unaligned(&bytes[bytes.len() - 4..]), part.examined));
+            return Ok(entry(
+                bytemuck::pod_read_unaligned(&bytes[bytes.len() - 4..]),
+                part.examined,
+            ));
         }
 
         let mut scratch = files.scratch();
@@ -113,7 +144,8 @@ impl<W: Write> Backup<W> {
             0 => 0,
             key => shift + key,
         };
-        let draft = Part::merge(collection.width, std::slice::from_ref(&part), key, &scratch)?.draft;
+        let draft =
+            Part::merge(collection.width, std::slice::from_ref(&part), key, &scratch)?.draft;
         let out = self.archive.get_mut();
         out.write_all(header(&FileName::Segment(number), draft.size())?.as_bytes())?;
         let checksum = draft.write(out)?;

@@ -10,7 +10,9 @@ use super::part::Part;
 use super::policy;
 use super::segment::{IdHash, Row, Segment, Selection, build};
 use super::spool::Scratch;
-use crate::domain::{Attributes, Blobs, Error, Fields, Filter, Id, Item, Name, Result, Shard, Width};
+use crate::domain::{
+    Attributes, Blobs, Error, Fields, Filter, Id, Item, Name, Result, Shard, Width,
+};
 use crate::metrics;
 
 /// A larger write becomes several segments.
@@ -83,7 +85,8 @@ impl Collection {
             Some(Err(error)) => error.to_string(),
         };
         metrics::blob_unreadable();
-        let (collection, file) = (self.name.as_str(), self.blobs.file_of(key).map(|file| file.path()));
+        let (collection, file) =
+            (self.name.as_str(), self.blobs.file_of(key).map(|file| file.path()));
         tracing::error!(collection, id = ?segment.id(rank).as_str(), file, error, "a thumbnail cannot be read");
         Blobs::default()
     }
@@ -126,7 +129,12 @@ impl Collection {
             }
         }
         let found = last_of_each(found, |(id, ..)| id);
-        let rows = found.iter().map(|&(id, ref code, attributes, blob_key)| Row { id, code, attributes, blob_key });
+        let rows = found.iter().map(|&(id, ref code, attributes, blob_key)| Row {
+            id,
+            code,
+            attributes,
+            blob_key,
+        });
         self.put_rows(&rows.collect::<Vec<_>>());
         outcome
     }
@@ -153,7 +161,9 @@ impl Collection {
         while let Some(old) = policy::merge_in_memory(&fresh) {
             fresh.retain(|part| !old.iter().any(|other| other.is(part)));
             let merged = Part::merge(self.width, &old, Segment::blob_key, &Scratch::MEMORY);
-            fresh.push(Part::new(Segment::in_memory(&merged.expect("memory takes every write").draft)));
+            fresh.push(Part::new(Segment::in_memory(
+                &merged.expect("memory takes every write").draft,
+            )));
         }
         self.parts.append(&mut fresh);
     }

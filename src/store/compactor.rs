@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use super::blobs::BlobFile;
 use super::collection::Collection;
 use super::directory::Files;
+use super::heap;
 use super::op::CollectionId;
 use super::part::Part;
 use super::policy::{self, QUICK_BYTES};
@@ -21,7 +22,6 @@ use super::sealer::Sealer;
 use super::segment::Segment;
 use super::spool::Scratch;
 use super::writer::{Waiter, Writer};
-use super::heap;
 use crate::domain::{Context, Error, Result};
 use crate::metrics;
 
@@ -107,7 +107,9 @@ impl Compactor {
                 _ => {
                     writer.wait_for_sealing(seen);
                     let is_quiet = !writer.has_backlog() && self.retired.is_empty();
-                    if is_quiet && trimmed_at.replace(writer.log_number()) != Some(writer.log_number()) {
+                    if is_quiet
+                        && trimmed_at.replace(writer.log_number()) != Some(writer.log_number())
+                    {
                         heap::trim();
                     }
                 }
@@ -124,7 +126,8 @@ impl Compactor {
         }
         let Some((collection, job, erases)) = self.choose() else { return self.end_erasure() };
         let (id, name, first) = (collection.id, collection.name.clone(), self.files.next_number());
-        let outcome = self.work(collection, job, erases).context(|| format!("the collection {name}"));
+        let outcome =
+            self.work(collection, job, erases).context(|| format!("the collection {name}"));
 
         let mut sealer = self.sealer.lock();
         sealer.directory.busy_from = None;
@@ -146,9 +149,11 @@ impl Compactor {
         let sealer = self.sealer.clone();
         let mut sealer = sealer.lock();
         let (tuning, all) = (&self.files.tuning, &sealer.sealed.collections);
-        let in_turn = || all.range(self.last_collection + 1..).chain(all.range(..=self.last_collection));
+        let in_turn =
+            || all.range(self.last_collection + 1..).chain(all.range(..=self.last_collection));
         let find = |job_of: &dyn Fn(&Collection) -> Option<Job>| {
-            let mut able = in_turn().filter(|(id, c)| !self.failed.contains_key(id) && c.intact().is_ok());
+            let mut able =
+                in_turn().filter(|(id, c)| !self.failed.contains_key(id) && c.intact().is_ok());
             able.find_map(|(_, collection)| Some((collection.clone(), job_of(collection)?, false)))
         };
         // Tidying is not worth the last of the disk.
@@ -170,7 +175,8 @@ impl Compactor {
                 let parts = policy::merge_large(&collection.parts, tuning, is_idle);
                 parts.filter(|parts| fits(parts, 4)).map(Job::Merge)
             };
-            let mut ungrouped = collection.parts.iter().filter(|part| policy::should_group(part, tuning));
+            let mut ungrouped =
+                collection.parts.iter().filter(|part| policy::should_group(part, tuning));
             let mut group = || ungrouped.find(|part| fits(std::slice::from_ref(part), 2)).cloned();
             large(false).or_else(|| group().map(Job::Group)).or_else(|| large(is_idle))
         };
@@ -178,9 +184,11 @@ impl Compactor {
             let erasure = self.erasure.as_ref()?;
             let (_, collection) = in_turn().find(|(id, _)| !erasure.done.contains(id))?;
             let is_dirty = |part: &&Part| {
-                !part.dead.is_empty() && part.segment.file.is_some_and(|file| file.number < erasure.first_clean)
+                !part.dead.is_empty()
+                    && part.segment.file.is_some_and(|file| file.number < erasure.first_clean)
             };
-            let dirty = collection.parts.iter().find(is_dirty).map(|part| Job::Merge(vec![part.clone()]));
+            let dirty =
+                collection.parts.iter().find(is_dirty).map(|part| Job::Merge(vec![part.clone()]));
             Some((collection.clone(), dirty.unwrap_or(Job::EraseBlobs(erasure.first_clean)), true))
         };
 
@@ -190,7 +198,8 @@ impl Compactor {
             true => erasing().or_else(tidying),
             false => tidying().or_else(erasing),
         };
-        let may_be_long = self.erasure.is_none() && !self.writer.is_closing() && !self.writer.is_in_trouble();
+        let may_be_long =
+            self.erasure.is_none() && !self.writer.is_closing() && !self.writer.is_in_trouble();
         let (collection, job, erases) = chosen.or_else(|| may_be_long.then(|| find(&long))?)?;
         (self.erasures_turn, self.last_collection) = (!erases, collection.id);
         sealer.directory.busy_from = Some(self.files.next_number());
@@ -217,14 +226,17 @@ impl Compactor {
             }
             Job::EraseBlobs(first_clean) => {
                 let id = collection.id;
-                let is_dirty = |file: &BlobFile, live| live < file.entry.records && file.entry.number < first_clean;
+                let is_dirty = |file: &BlobFile, live| {
+                    live < file.entry.records && file.entry.number < first_clean
+                };
                 if self.collect_blobs(collection, is_dirty, &scratch)? {
                     self.erasure.iter_mut().for_each(|erasure| _ = erasure.done.insert(id));
                 }
                 return Ok(());
             }
             Job::JoinBlobs(files) => {
-                let is_theirs = |key: &u64| files.iter().any(|file| file.entry.key_range().contains(key));
+                let is_theirs =
+                    |key: &u64| files.iter().any(|file| file.entry.key_range().contains(key));
                 let keys = collection.parts.iter().flat_map(Part::blob_keys).map(|(_, key)| key);
                 let (id, keys) = (collection.id, keys.filter(is_theirs).sorted_unstable());
                 drop(collection);
@@ -237,7 +249,12 @@ impl Compactor {
     }
 
     /// Segments that were grouped are replaced by one that is, so that no search slows down meanwhile.
-    fn merge(&self, collection: &Collection, parts: Vec<Part>, scratch: &Scratch) -> Result<Rewrite> {
+    fn merge(
+        &self,
+        collection: &Collection,
+        parts: Vec<Part>,
+        scratch: &Scratch,
+    ) -> Result<Rewrite> {
         // A merge is the peak of the heap, so neither it nor what came before may add to the other.
         let bytes: usize = parts.iter().map(policy::size).sum();
         let trim = || (bytes > self.files.tuning.window_bytes).then(heap::trim);
@@ -258,11 +275,24 @@ impl Compactor {
         let current = self.sealer.lock().sealed.collection_by_id(id).cloned();
         _ = current.map(|collection| sealed.catch_up(&collection));
         let mut latest = sealed.clone();
-        _ = self.writer.snapshot().collection_by_id(id).map(|collection| latest.catch_up(collection));
-        self.sealer.lock().publish(id, |collection| sealed.apply(collection), |collection| latest.apply(collection));
+        _ = self
+            .writer
+            .snapshot()
+            .collection_by_id(id)
+            .map(|collection| latest.catch_up(collection));
+        self.sealer.lock().publish(
+            id,
+            |collection| sealed.apply(collection),
+            |collection| latest.apply(collection),
+        );
 
         let is_kept = |part: &Part| sealed.new.as_ref().is_some_and(|new| new.is(part));
-        let gone: Vec<_> = sealed.old.iter().filter(|part| !is_kept(part)).map(|part| part.segment.clone()).collect();
+        let gone: Vec<_> = sealed
+            .old
+            .iter()
+            .filter(|part| !is_kept(part))
+            .map(|part| part.segment.clone())
+            .collect();
         let bytes = gone.iter().map(|segment| segment.bytes().len()).sum();
         self.retired.extend(gone);
         self.note_replaced(bytes)
@@ -279,7 +309,8 @@ impl Compactor {
         if collection.blobs.files.is_empty() {
             return Ok(true);
         }
-        let (id, live, files) = (collection.id, collection.live_keys(), collection.blobs.files.to_vec());
+        let (id, live, files) =
+            (collection.id, collection.live_keys(), collection.blobs.files.to_vec());
         // Whoever holds a replaced file keeps its space from being freed.
         drop(collection);
         let (mut live, mut budget) = (live.into_iter().peekable(), BLOB_JOB_BYTES);
@@ -297,7 +328,12 @@ impl Compactor {
         Ok(true)
     }
 
-    fn rewrite_blobs(&mut self, id: CollectionId, old: Vec<Arc<BlobFile>>, keys: impl Iterator<Item = u64>) -> Result<()> {
+    fn rewrite_blobs(
+        &mut self,
+        id: CollectionId,
+        old: Vec<Arc<BlobFile>>,
+        keys: impl Iterator<Item = u64>,
+    ) -> Result<()> {
         let new = self.files.write_blobs(keys.map(|key| {
             let file = old.iter().find(|file| file.entry.key_range().contains(&key));
             Ok((key, file.expect("the keys are those of the files").read(key)?))
@@ -311,7 +347,8 @@ impl Compactor {
     /// Saves the manifest if that frees enough. With many small collections, once for each would be slow.
     fn note_replaced(&mut self, bytes: usize) -> Result<()> {
         self.replaced += bytes;
-        if self.replaced >= self.files.tuning.seal_bytes / 2 || self.writer.space.check(0).is_err() {
+        if self.replaced >= self.files.tuning.seal_bytes / 2 || self.writer.space.check(0).is_err()
+        {
             self.replaced = 0;
             self.sealer.lock().save()?;
         }
@@ -335,15 +372,20 @@ impl Compactor {
         });
         let (first_clean, done) = (self.files.next_number(), HashSet::new());
         let mut erasure = Erasure { began, first_clean, done, failure: flushed.err(), waiters };
-        let is_done = |collection: &&Arc<Collection>| erasure.failure.is_some() || !collection.has_deleted_data();
-        erasure.done = sealer.sealed.collections().filter(is_done).map(|collection| collection.id).collect();
+        let is_done = |collection: &&Arc<Collection>| {
+            erasure.failure.is_some() || !collection.has_deleted_data()
+        };
+        erasure.done =
+            sealer.sealed.collections().filter(is_done).map(|collection| collection.id).collect();
         self.erasure = Some(erasure);
         self.failed.clear();
     }
 
     /// Says whether there was one to end.
     fn end_erasure(&mut self) -> Result<bool> {
-        let Some(Erasure { began, failure, waiters, .. }) = self.erasure.take() else { return Ok(false) };
+        let Some(Erasure { began, failure, waiters, .. }) = self.erasure.take() else {
+            return Ok(false);
+        };
         let mut sealer = self.sealer.lock();
         if failure.is_none() {
             sealer.directory.deleted_since = Some(began);

@@ -55,7 +55,10 @@ impl Files {
         Ok(Some(Part { examined: part.segment.cells().is_some(), ..part }))
     }
 
-    pub fn write_blobs(&self, blobs: impl Iterator<Item = Result<Keyed>>) -> Result<Vec<Arc<BlobFile>>> {
+    pub fn write_blobs(
+        &self,
+        blobs: impl Iterator<Item = Result<Keyed>>,
+    ) -> Result<Vec<Arc<BlobFile>>> {
         let mut files = Vec::new();
         let next_number = || self.next_number.fetch_add(1, Relaxed);
         pack(blobs, self.tuning.window_bytes, next_number, |entry, bytes| {
@@ -79,11 +82,17 @@ impl Files {
     fn remove(&self, name: &FileName) -> Result<()> {
         if let FileName::Blobs(number) = name {
             let mut files = self.blob_files.lock();
-            files.get(number).filter(|file| Arc::strong_count(file) > 1).map(|file| file.pin()).transpose()?;
+            files
+                .get(number)
+                .filter(|file| Arc::strong_count(file) > 1)
+                .map(|file| file.pin())
+                .transpose()?;
             files.remove(number);
         }
         let name = name.to_string();
-        self.disk.remove(&name).context(|| format!("cannot remove {}", self.disk.path(&name).display()))
+        self.disk
+            .remove(&name)
+            .context(|| format!("cannot remove {}", self.disk.path(&name).display()))
     }
 }
 
@@ -116,12 +125,19 @@ pub(super) struct Directory {
 
 impl Directory {
     /// `sealed` is what the manifest lists.
-    pub fn new(disk: Arc<dyn Disk>, tuning: Tuning, manifest: Manifest, sealed: &Snapshot) -> Result<Self> {
+    pub fn new(
+        disk: Arc<dyn Disk>,
+        tuning: Tuning,
+        manifest: Manifest,
+        sealed: &Snapshot,
+    ) -> Result<Self> {
         // A listed blob file may be missing, and its number must still not be used again.
         let known = FileName::all(&*disk)?.into_iter().chain(manifest.files());
-        let next_number = known.filter_map(|file| file.number()).max().map_or(1, |last| last + 1).into();
+        let next_number =
+            known.filter_map(|file| file.number()).max().map_or(1, |last| last + 1).into();
         let blob_files = sealed.collections().flat_map(|collection| collection.blobs.files.iter());
-        let blob_files = Mutex::new(blob_files.map(|file| (file.entry.number, file.clone())).collect());
+        let blob_files =
+            Mutex::new(blob_files.map(|file| (file.entry.number, file.clone())).collect());
         Ok(Self {
             files: Arc::new(Files { disk, tuning, next_number, blob_files }),
             manifest_bytes: manifest.encode().len() as u64,
@@ -143,16 +159,21 @@ impl Directory {
         };
         for part in sealed.collections().flat_map(|collection| &collection.parts) {
             let entry = PartEntry::of(part).expect("it is sealed");
-            entry.dead_file().map(|name| write(name, &|| entry.encode_dead(&part.dead))).transpose()?;
+            entry
+                .dead_file()
+                .map(|name| write(name, &|| entry.encode_dead(&part.dead)))
+                .transpose()?;
         }
         for run in sealed.requests.files() {
             write(requests_file(&run), &|| encode_requests(&run))?;
         }
 
         let has_deleted_data = sealed.collections().any(|collection| collection.has_deleted_data());
-        self.deleted_since = has_deleted_data.then(|| self.deleted_since.unwrap_or_else(SystemTime::now));
+        self.deleted_since =
+            has_deleted_data.then(|| self.deleted_since.unwrap_or_else(SystemTime::now));
         let mut manifest = Manifest::new(sealed, self.log, ItemFiles::of);
-        let seconds = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let seconds =
+            |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         manifest.deleted_since = self.deleted_since.map(seconds);
         self.replace_manifest(manifest)?;
         self.sweep(&HashSet::new())
@@ -178,7 +199,8 @@ impl Directory {
     /// Removes the files that the manifest has outlived, but for some. The manifest must be durable.
     pub fn sweep(&self, spared: &HashSet<FileName>) -> Result<()> {
         let listed = self.manifest.files();
-        let is_busy = |file: &FileName| file.number().zip(self.busy_from).is_some_and(|(n, from)| n >= from);
+        let is_busy =
+            |file: &FileName| file.number().zip(self.busy_from).is_some_and(|(n, from)| n >= from);
         let mut outlived: Vec<_> = FileName::all(&*self.files.disk)?.into_iter().collect();
         outlived.retain(|file| match file {
             FileName::Log(number) => *number < self.manifest.log,
@@ -196,7 +218,9 @@ impl Directory {
         used.extend(self.manifest.files());
         let end = self.busy_from.unwrap_or(u64::MAX);
         for file in FileName::all(&*self.files.disk).unwrap_or_default().into_iter().sorted() {
-            if file.number().is_some_and(|number| (first..end).contains(&number)) && !used.contains(&file) {
+            if file.number().is_some_and(|number| (first..end).contains(&number))
+                && !used.contains(&file)
+            {
                 _ = self.files.remove(&file);
             }
         }

@@ -53,7 +53,11 @@ pub(super) const HUGE_PAGE: usize = 2 << 20;
 
 impl dyn Disk {
     /// Makes or replaces a file durably. A crash leaves the old file or the whole new one.
-    pub fn put<T>(&self, name: &str, fill: impl FnOnce(&mut dyn Write) -> io::Result<T>) -> Result<T> {
+    pub fn put<T>(
+        &self,
+        name: &str,
+        fill: impl FnOnce(&mut dyn Write) -> io::Result<T>,
+    ) -> Result<T> {
         let value = self.write(name, fill)?;
         self.sync_names().context(|| format!("cannot write {}", self.path(name).display()))?;
         Ok(value)
@@ -201,9 +205,14 @@ impl Disk for Local {
 
     fn usage(&self) -> io::Result<Usage> {
         let disk = rustix::fs::statvfs(&self.0)?;
-        let [free, total] = [disk.f_bavail, disk.f_blocks].map(|blocks| blocks.saturating_mul(disk.f_frsize));
+        let [free, total] =
+            [disk.f_bavail, disk.f_blocks].map(|blocks| blocks.saturating_mul(disk.f_frsize));
         // Some file systems report no size at all.
-        Ok(if total == 0 { Usage { free: u64::MAX, total: u64::MAX } } else { Usage { free, total } })
+        Ok(if total == 0 {
+            Usage { free: u64::MAX, total: u64::MAX }
+        } else {
+            Usage { free, total }
+        })
     }
 
     fn scratch(&self) -> PathBuf {

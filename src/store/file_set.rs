@@ -42,23 +42,40 @@ enum Contents {
 impl FileSet {
     /// `manifest` is that of the sealed snapshot.
     pub(super) fn new(source: &Arc<Files>, snapshot: Snapshot, manifest: &Manifest) -> Self {
-        let file = |name: FileName, size, digest, contents| StoredFile { name: name.to_string(), size, digest, contents };
-        let small = |name, bytes: Vec<u8>| file(name, bytes.len() as u64, xxh3_64(&bytes), Contents::Bytes(bytes.into()));
+        let file = |name: FileName, size, digest, contents| StoredFile {
+            name: name.to_string(),
+            size,
+            digest,
+            contents,
+        };
+        let small = |name, bytes: Vec<u8>| {
+            file(name, bytes.len() as u64, xxh3_64(&bytes), Contents::Bytes(bytes.into()))
+        };
         let mut files = Vec::new();
         for collection in snapshot.collections() {
             for part in &collection.parts {
                 let entry = PartEntry::of(part).expect("it is sealed");
-                let (name, size) = (FileName::Segment(entry.segment.number), part.segment.bytes().len());
+                let (name, size) =
+                    (FileName::Segment(entry.segment.number), part.segment.bytes().len());
                 let contents = Contents::Segment(source.clone(), collection.clone(), part.clone());
                 files.push(file(name, size as u64, part.segment.digest(), contents));
-                files.extend(entry.dead_file().map(|name| small(name, entry.encode_dead(&part.dead))));
+                files.extend(
+                    entry.dead_file().map(|name| small(name, entry.encode_dead(&part.dead))),
+                );
             }
             for blobs in collection.blobs.files.iter() {
-                let (entry, contents) = (blobs.entry, Contents::Blobs(collection.clone(), blobs.clone()));
+                let (entry, contents) =
+                    (blobs.entry, Contents::Blobs(collection.clone(), blobs.clone()));
                 files.push(file(entry.name(), entry.bytes, entry.digest, contents));
             }
         }
-        files.extend(snapshot.requests.files().iter().map(|run| small(requests_file(run), encode_requests(run))));
+        files.extend(
+            snapshot
+                .requests
+                .files()
+                .iter()
+                .map(|run| small(requests_file(run), encode_requests(run))),
+        );
         files.push(small(FileName::Log(manifest.log), Magic::LOG.header().into()));
         files.push(small(FileName::Manifest, manifest.encode()));
         Self { has_deleted_data: manifest.deleted_since.is_some(), snapshot, files }
@@ -80,11 +97,13 @@ impl StoredFile {
                 files.verify(collection, part)?;
                 Box::new(Cursor::new(Mapped(part.clone())))
             }
-            Contents::Blobs(collection, file) => Box::new(Cursor::new(file.whole().inspect_err(|error| {
-                if error.kind() == crate::domain::ErrorKind::Corrupt {
-                    _ = collection.damage.set(error.clone());
-                }
-            })?)),
+            Contents::Blobs(collection, file) => {
+                Box::new(Cursor::new(file.whole().inspect_err(|error| {
+                    if error.kind() == crate::domain::ErrorKind::Corrupt {
+                        _ = collection.damage.set(error.clone());
+                    }
+                })?))
+            }
         })
     }
 }

@@ -82,7 +82,8 @@ impl FileName {
     }
 
     pub fn of_model(fingerprint: &str, onnx: &[u8]) -> Result<Self> {
-        if fingerprint.len() > 128 || !fingerprint.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        if fingerprint.len() > 128 || !fingerprint.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        {
             return Err(Error::invalid("a model's fingerprint is letters and digits"));
         }
         Ok(Self::Model { fingerprint: fingerprint.to_owned(), checksum: crc32fast::hash(onnx) })
@@ -97,7 +98,9 @@ impl FileName {
     /// Segments and blob files are numbered by one counter.
     pub fn number(&self) -> Option<u64> {
         match *self {
-            Self::Segment(number) | Self::Blobs(number) | Self::Dead { segment: number, .. } => Some(number),
+            Self::Segment(number) | Self::Blobs(number) | Self::Dead { segment: number, .. } => {
+                Some(number)
+            }
             _ => None,
         }
     }

@@ -141,7 +141,11 @@ fn requests_entry(run: &[Receipt]) -> (u64, u64) {
 
 impl Manifest {
     /// Describes a snapshot. `items` says where a collection's are.
-    pub fn new(snapshot: &Snapshot, log: u64, mut items: impl FnMut(&Collection) -> ItemFiles) -> Self {
+    pub fn new(
+        snapshot: &Snapshot,
+        log: u64,
+        mut items: impl FnMut(&Collection) -> ItemFiles,
+    ) -> Self {
         let describe = |collection: &Arc<Collection>| CollectionEntry {
             id: collection.id,
             name: collection.name.clone(),

@@ -201,7 +201,11 @@ impl Drop for Store {
 }
 
 /// Starts a thread that gives way to searches, and still gets a part of a busy core.
-fn in_background(name: &str, nice: i32, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+fn in_background(
+    name: &str,
+    nice: i32,
+    work: impl FnOnce() + Send + 'static,
+) -> Result<JoinHandle<()>> {
     Ok(thread::Builder::new().name(name.into()).spawn(move || {
         // Elsewhere this would slow the whole process.
         if cfg!(target_os = "linux") {

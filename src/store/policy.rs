@@ -133,7 +133,10 @@ pub(super) fn has_dead_blobs(blobs: &BlobSet) -> bool {
 }
 
 /// Neighbouring blob files that are small, as a trickle of writes leaves them.
-pub(super) fn small_blob_files<'a>(blobs: &'a BlobSet, tuning: &Tuning) -> Option<&'a [Arc<BlobFile>]> {
+pub(super) fn small_blob_files<'a>(
+    blobs: &'a BlobSet,
+    tuning: &Tuning,
+) -> Option<&'a [Arc<BlobFile>]> {
     blobs.files.windows(FAN_IN).find(|run| {
         let sizes = || run.iter().map(|file| file.entry.bytes);
         let keys = run[FAN_IN - 1].entry.key_range().end - run[0].entry.first_key;

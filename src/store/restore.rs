@@ -51,9 +51,8 @@ impl Restore {
         if !names.contains(&FileName::Manifest) {
             return Err(not_a_backup("it has no manifest"));
         }
-        let checked = Recovered::read(&self.staged).and_then(|recovered| {
-            verify::blob_files(&recovered.latest).map(|()| recovered.latest)
-        });
+        let checked = Recovered::read(&self.staged)
+            .and_then(|recovered| verify::blob_files(&recovered.latest).map(|()| recovered.latest));
         let snapshot = checked.context(|| "in the backup")?;
 
         let manifest = FileName::Manifest.to_string();
@@ -81,8 +80,14 @@ impl Restore {
             moved.iter().try_for_each(|name| self.target.remove(&name.to_string()))?;
             self.target.sync_names()?;
         }
-        let is_ours = |name: &String| FileName::parse(name).is_some() || FileName::is_unfinished(name);
-        Ok(self.staged.names()?.into_iter().filter(is_ours).try_for_each(|name| self.staged.remove(&name))?)
+        let is_ours =
+            |name: &String| FileName::parse(name).is_some() || FileName::is_unfinished(name);
+        Ok(self
+            .staged
+            .names()?
+            .into_iter()
+            .filter(is_ours)
+            .try_for_each(|name| self.staged.remove(&name))?)
     }
 }
 

@@ -40,7 +40,9 @@ impl Sealer {
     pub fn run(sealer: &Mutex<Self>) {
         let writer = sealer.lock().writer.clone();
         let _wake_the_writer = scopeguard::guard_on_unwind((), |()| {
-            writer.report(Some(Error::internal("background sealing has stopped; restart the server")));
+            writer.report(Some(Error::internal(
+                "background sealing has stopped; restart the server",
+            )));
         });
         let mut failing = false;
         loop {
@@ -151,7 +153,8 @@ impl Sealer {
         let unsealed = collection.parts.iter().filter(|part| !part.is_sealed());
         let keys = unsealed.flat_map(Part::blob_keys).map(|(_, key)| key);
         let live = keys.filter(|&key| key >= first_key).sorted_unstable();
-        let files = self.directory.files.write_blobs(live.map(|key| Ok((key, blobs.read(key)?))))?;
+        let files =
+            self.directory.files.write_blobs(live.map(|key| Ok((key, blobs.read(key)?))))?;
         let seal = |collection: &mut Collection| collection.blobs.seal(blobs.last_key, &files);
         self.publish(id, seal, seal);
         Ok(())
@@ -167,14 +170,19 @@ impl Sealer {
             }
             let mut sealed = Rewrite::merge(&files, &collection, parts, &files.scratch())?;
             let mut latest = sealed.clone();
-            self.publish(id, |collection| sealed.apply(collection), |collection| latest.apply(collection));
+            self.publish(
+                id,
+                |collection| sealed.apply(collection),
+                |collection| latest.apply(collection),
+            );
         }
     }
 
     fn note_sizes(&self) {
         let rewriting = |collection: &Arc<Collection>| {
             // A merge's temporary files are about as large as its result.
-            let segments = collection.parts.iter().map(|part| 2 * part.segment.bytes().len() as u64);
+            let segments =
+                collection.parts.iter().map(|part| 2 * part.segment.bytes().len() as u64);
             segments.chain(collection.blobs.files.iter().map(|file| file.entry.bytes)).max()
         };
         let most = self.sealed.collections().filter_map(rewriting).max();

@@ -64,7 +64,13 @@ struct Erasures {
 }
 
 impl Writer {
-    pub fn new(disk: Arc<dyn Disk>, tuning: Tuning, latest: Snapshot, log: Log, backlog: usize) -> Self {
+    pub fn new(
+        disk: Arc<dyn Disk>,
+        tuning: Tuning,
+        latest: Snapshot,
+        log: Log,
+        backlog: usize,
+    ) -> Self {
         let written = (Instant::now(), Instant::now());
         let state = State { log, backlog, written, trouble: None, erasure: Erasures::default() };
         Self {
@@ -93,13 +99,19 @@ impl Writer {
             Err(error) => error,
         };
         let known = self.snapshot();
-        let is_repeat = |write: &Write| write.request.is_some_and(|id| known.requests.find(id).is_some());
+        let is_repeat =
+            |write: &Write| write.request.is_some_and(|id| known.requests.find(id).is_some());
         let is_let_in = |write: &&Write| !write.op.adds_data() || is_repeat(write);
         let let_in: Vec<_> = writes.iter().filter(is_let_in).cloned().collect();
         let outcomes = self.append_on_reserve(&mut state, &let_in, Snapshot::apply);
-        let mut outcomes = outcomes.unwrap_or_else(|error| vec![Err(error); let_in.len()]).into_iter();
+        let mut outcomes =
+            outcomes.unwrap_or_else(|error| vec![Err(error); let_in.len()]).into_iter();
         let answer = |write| if is_let_in(&write) { outcomes.next() } else { None };
-        writes.iter().map(answer).map(|outcome| outcome.unwrap_or_else(|| Err(refusal.clone()))).collect()
+        writes
+            .iter()
+            .map(answer)
+            .map(|outcome| outcome.unwrap_or_else(|| Err(refusal.clone())))
+            .collect()
     }
 
     /// Commits all of a record that another store accepted, or none of it.
@@ -111,7 +123,12 @@ impl Writer {
         self.append_on_reserve(&mut state, &record.writes, Snapshot::replay)?.into_iter().collect()
     }
 
-    fn append_on_reserve(&self, state: &mut State, writes: &[Write], apply: Apply) -> Result<Vec<Result<Outcome>>> {
+    fn append_on_reserve(
+        &self,
+        state: &mut State,
+        writes: &[Write],
+        apply: Apply,
+    ) -> Result<Vec<Result<Outcome>>> {
         match self.append(state, writes, apply) {
             Err(error) if error.kind() == ErrorKind::Exhausted && self.space.release() => {
                 self.append(state, writes, apply)
@@ -121,7 +138,12 @@ impl Writer {
     }
 
     /// If the log fails, all the writes do.
-    fn append(&self, state: &mut State, writes: &[Write], apply: Apply) -> Result<Vec<Result<Outcome>>> {
+    fn append(
+        &self,
+        state: &mut State,
+        writes: &[Write],
+        apply: Apply,
+    ) -> Result<Vec<Result<Outcome>>> {
         let mut next = Snapshot::clone(&self.snapshot());
         let follows = next.sequence;
         let outcomes = apply(&mut next, writes);
@@ -132,7 +154,9 @@ impl Writer {
         }
 
         let payload = Record::encode(follows, &accepted);
-        Stage::Sync.time_batch(accepted.len(), || state.log.append(&payload)).context(|| NOT_STORED)?;
+        Stage::Sync
+            .time_batch(accepted.len(), || state.log.append(&payload))
+            .context(|| NOT_STORED)?;
         self.published.store(Arc::new(next));
         let now = Instant::now();
         state.written = (if state.backlog == 0 { now } else { state.written.0 }, now);
@@ -158,13 +182,16 @@ impl Writer {
         let added: usize = adding.map(|write| write.op.weight()).sum();
         let check = |state: &State| match &state.trouble {
             _ if added == 0 => Ok(()),
-            Some(error) if is_behind(state) => Err(error.clone().context("earlier ones cannot be sealed")),
+            Some(error) if is_behind(state) => {
+                Err(error.clone().context("earlier ones cannot be sealed"))
+            }
             // The new writes go into the log, and then with the backlog into files.
             _ => self.space.check((2 * added + state.backlog) as u64),
         };
         if check(state).is_err() {
             self.reclaim(state);
-            let is_reclaiming = |state: &mut State| state.erasure.requested || state.erasure.running;
+            let is_reclaiming =
+                |state: &mut State| state.erasure.requested || state.erasure.running;
             let patience = if state.erasure.stopped { Duration::ZERO } else { RECLAIMING };
             self.changed.wait_while_for(state, is_reclaiming, patience);
             check(state).context(|| NOT_STORED)?;
@@ -227,7 +254,8 @@ impl Writer {
 
     pub fn sealing_is_due(&self) -> bool {
         let State { backlog, written: (first, last), .. } = *self.state.lock();
-        let has_waited = last.elapsed() >= IDLE || first.elapsed() >= self.tuning.longest_unsealed();
+        let has_waited =
+            last.elapsed() >= IDLE || first.elapsed() >= self.tuning.longest_unsealed();
         backlog >= self.tuning.seal_bytes || backlog > 0 && (has_waited || self.is_closing())
     }
 
@@ -266,7 +294,8 @@ impl Writer {
     /// Lets the sealer sleep for a moment, or until it is needed.
     pub fn wait_for_writes(&self) {
         let mut state = self.state.lock();
-        let is_calm = |state: &mut State| state.trouble.is_some() || state.backlog < self.tuning.seal_bytes;
+        let is_calm =
+            |state: &mut State| state.trouble.is_some() || state.backlog < self.tuning.seal_bytes;
         self.changed.wait_while_for(&mut state, |state| !self.is_closing() && is_calm(state), TICK);
         // Another program may be filling the disk.
         if state.trouble.is_none() && !state.erasure.requested && !state.erasure.running {
@@ -276,7 +305,9 @@ impl Writer {
 
     /// Lets the compactor sleep for a moment, or until there is a later log or an erasure to do.
     pub fn wait_for_sealing(&self, log: u64) {
-        let is_calm = |state: &mut State| !self.is_closing() && !state.erasure.requested && state.log.number == log;
+        let is_calm = |state: &mut State| {
+            !self.is_closing() && !state.erasure.requested && state.log.number == log
+        };
         self.changed.wait_while_for(&mut self.state.lock(), is_calm, TICK);
     }
 

@@ -67,10 +67,15 @@ pub(in crate::store) fn pack(
             let start = body.len();
             encode(number, key, record.as_ref(), &mut body);
             table.resize((key - first_key) as usize, Slot::zeroed());
-            table.push(Slot { offset: (HEADER + start) as u32, length: (body.len() - start) as u32 });
+            table.push(Slot {
+                offset: (HEADER + start) as u32,
+                length: (body.len() - start) as u32,
+            });
             records += 1;
             let fits = |key| body.len() + (key - first_key) as usize * size_of::<Slot>() < limit;
-            next = blobs.next_if(|next| next.as_ref().map_or(true, |(key, _)| fits(*key))).transpose()?;
+            next = blobs
+                .next_if(|next| next.as_ref().map_or(true, |(key, _)| fits(*key)))
+                .transpose()?;
         }
         let mut file = Vec::with_capacity(HEADER + body.len() + size_of_val(&table[..]) + 4);
         Magic::BLOBS.wrap(&mut file, |out| {

@@ -5,12 +5,12 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::Deserialize;
 
+use crate::domain::{BlobKind, Blobs, Code, Item, Result};
 use crate::store::disk::damaged;
 use crate::store::format::{HEADER, Magic, Version};
 use crate::store::op::Write;
 use crate::store::record::stored::{self, StoredAttributes, StoredOp};
 use crate::store::segment::{Outline, Section, Segment};
-use crate::domain::{BlobKind, Blobs, Code, Item, Result};
 
 pub(in crate::store) const VERSION: Version = Version(1);
 
@@ -93,7 +93,8 @@ pub(super) fn thumbnails<'a>(segment: &'a Segment) -> Option<impl Fn(u32) -> &'a
     let ends: &[u64] = bytemuck::cast_slice(&file[ranges[0].clone()]);
     let bytes = &file[ranges[1].clone()];
     let end = move |rank: u32| ends.get(rank as usize).map_or(0, |&end| end as usize);
-    (!bytes.is_empty()).then_some(move |rank: u32| &bytes[rank.checked_sub(1).map_or(0, end)..end(rank)])
+    (!bytes.is_empty())
+        .then_some(move |rank: u32| &bytes[rank.checked_sub(1).map_or(0, end)..end(rank)])
 }
 
 pub(super) fn blobs(thumbnail: &[u8]) -> Blobs {

@@ -48,7 +48,8 @@ fn split(directory: &Directory, sealed: &mut Snapshot, id: u64, part: Part) -> R
 
     let ranks = 0..part.segment.rows() as u32;
     let kept = ranks.filter(|&rank| key(rank) != 0 && part.is_live(part.segment.row_of(rank)));
-    let written = files.write_blobs(kept.map(|rank| Ok((key(rank), Some(blobs(thumbnail(rank)))))))?;
+    let written =
+        files.write_blobs(kept.map(|rank| Ok((key(rank), Some(blobs(thumbnail(rank)))))))?;
     let old = std::slice::from_ref(&part);
     let merged = Part::merge(collection.width, old, |_, rank| key(rank), &files.scratch())?;
     let new = files.write_segment(&merged.draft, &files.scratch())?;

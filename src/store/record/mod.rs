@@ -42,4 +42,3 @@ impl Record {
         Err(damaged(format!("the writes before it, from number {}, are missing", sequence + 1)))
     }
 }
-

@@ -8,11 +8,11 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::domain::{Attributes, BlobKind, Code, Id, Item, Name, Result, Value, Width};
 use crate::store::disk::damaged;
 use crate::store::format::check_skippable;
 use crate::store::op::{ModelRef, Op, Write};
 use crate::store::requests::RequestId;
-use crate::domain::{Attributes, BlobKind, Code, Id, Item, Name, Result, Value, Width};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct StoredWrite<'a> {

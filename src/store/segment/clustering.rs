@@ -19,7 +19,10 @@ const SEEDS_AT_ONCE: usize = 64;
 const LEAST_CELL: usize = 32;
 
 /// A cell for each row, or `None` if the codes do not cluster enough to pay for it.
-pub(in crate::store) fn assign_cells(planes: Planes<'_>, scratch: &Scratch) -> Result<Option<Vec<u16>>> {
+pub(in crate::store) fn assign_cells(
+    planes: Planes<'_>,
+    scratch: &Scratch,
+) -> Result<Option<Vec<u16>>> {
     let (width, rows) = (planes.width(), planes.rows());
     let reach = reach(width);
     let cells = vec![Shared::new(LOOSE); rows];
@@ -51,7 +54,8 @@ pub(in crate::store) fn assign_cells(planes: Planes<'_>, scratch: &Scratch) -> R
     }
 
     let kept = |cell: u16| sizes.get(usize::from(cell)).is_some_and(|&size| size >= LEAST_CELL);
-    let cells: Vec<_> = cells.into_iter().map(|c| if kept(c.get()) { c.get() } else { LOOSE }).collect();
+    let cells: Vec<_> =
+        cells.into_iter().map(|c| if kept(c.get()) { c.get() } else { LOOSE }).collect();
     Ok((cells.iter().filter(|&&cell| cell != LOOSE).count() * 4 >= rows).then_some(cells))
 }
 

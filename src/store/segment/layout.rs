@@ -107,7 +107,8 @@ fn measure(width: Width, first: usize, codes: &[u8], cells: &mut [Cell], centres
         if number == centres.len() {
             centres.push(majority(width, members.clone().step_by(rows.len().div_ceil(31))));
         }
-        let distances = members.map(|code| Code::distance_between(centres[number].as_bytes(), code));
+        let distances =
+            members.map(|code| Code::distance_between(centres[number].as_bytes(), code));
         cell.radius = distances.fold(cell.radius, u32::max);
     }
 }

@@ -62,8 +62,11 @@ pub(in crate::store) fn merge(
     ranks.finish(&mut draft)?;
     let new_ranks = Renumbering::of(new_ranks)?;
 
-    let moves: Vec<_> =
-        sources.iter().enumerate().map(|(at, &(segment, _))| (segment, new_ranks.source(at))).collect();
+    let moves: Vec<_> = sources
+        .iter()
+        .enumerate()
+        .map(|(at, &(segment, _))| (segment, new_ranks.source(at)))
+        .collect();
     merge_postings(&moves, &new_terms, terms, &mut draft, scratch)?;
     draft.add(Section::Planes, reorder(width, rows, &moves, |_, _| {}, scratch)?);
     Ok(Merged { draft, new_ranks })

@@ -59,7 +59,8 @@ fn mover<'a>(segment: &'a Segment, new_rows: &'a [u32]) -> impl Fn(usize) -> u32
 fn reach(segment: &Segment, new_rows: &[u32]) -> Vec<(u32, u32)> {
     let new_row = mover(segment, new_rows);
     let of_group = |first: usize| {
-        let kept = (first..segment.rows.min(first + 64)).map(&new_row).filter(|&row| row != DROPPED);
+        let kept =
+            (first..segment.rows.min(first + 64)).map(&new_row).filter(|&row| row != DROPPED);
         kept.fold((DROPPED, 0), |(least, most), row| (least.min(row), most.max(row)))
     };
     (0..segment.rows).step_by(64).map(of_group).collect()

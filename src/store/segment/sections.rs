@@ -152,9 +152,13 @@ impl<'a> Draft<'a> {
                 match contents {
                     Contents::Borrowed(bytes) => out.write_all(bytes)?,
                     Contents::Owned(bytes) => out.write_all(bytes)?,
-                    Contents::Blocks(bytes, block) => {
-                        Planes::join(bytemuck::cast_slice(bytes), self.width, *block, self.rows, out)?
-                    }
+                    Contents::Blocks(bytes, block) => Planes::join(
+                        bytemuck::cast_slice(bytes),
+                        self.width,
+                        *block,
+                        self.rows,
+                        out,
+                    )?,
                 }
                 let padding = length.next_multiple_of(size_of::<Line>()) - length;
                 out.write_all(&bytemuck::bytes_of(&Line::ZERO)[..padding])?;

@@ -95,7 +95,10 @@ impl<'a> Sorted<'a> {
     }
 
     /// Calls `visit(key, table, index)` with the keys of all the tables, in order.
-    pub fn merge(tables: impl Iterator<Item = Self>, mut visit: impl FnMut(&[u8], usize, u32) -> Result<()>) -> Result<()> {
+    pub fn merge(
+        tables: impl Iterator<Item = Self>,
+        mut visit: impl FnMut(&[u8], usize, u32) -> Result<()>,
+    ) -> Result<()> {
         let cursors = tables.enumerate().map(|(table, sorted)| Head(sorted.cursor(0), table));
         let mut heads: BinaryHeap<_> =
             cursors.filter_map(|mut head| head.0.advance().map(|_| head)).collect();
@@ -184,7 +187,8 @@ mod tests {
             keys.sort();
             let mut writer = SortedWriter::new(scratch);
             keys.iter().for_each(|key| _ = writer.push(key));
-            let [entries, restarts] = [writer.entries, writer.restarts].map(|s| s.finish().unwrap());
+            let [entries, restarts] =
+                [writer.entries, writer.restarts].map(|s| s.finish().unwrap());
             let table = Sorted { entries: &entries, restarts: bytemuck::cast_slice(&restarts) };
             for probe in (0..250).map(key).chain([vec![], vec![255]]) {
                 let expected = keys.binary_search(&probe).map(|i| i as u32).map_err(|i| i as u32);

@@ -6,8 +6,8 @@ mod durability;
 mod items;
 mod matching;
 mod pictures;
-mod retries;
 mod renaming;
+mod retries;
 mod search;
 
 use lookalike::client::Client;
