@@ -6,7 +6,7 @@ FROM rust:1.95-slim-trixie AS build
 WORKDIR /source
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/source/target \
-    cargo build --release --locked --features gcp,azure --bin lookalike \
+    cargo build --release --locked --bin lookalike \
     && cp target/release/lookalike /usr/local/bin/
 
 FROM debian:trixie-slim AS downloader

@@ -49,6 +49,7 @@ struct Metrics {
     arriving_bytes: Gauge,
     shed: Counter,
     upkeep_failures: Counter,
+    unreadable_blobs: Counter,
     log_failures: Counter,
     missing_shards: Gauge,
 }
@@ -96,7 +97,14 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         "Memory held by large requests that have partly arrived",
         arriving_bytes.clone(),
     );
+    let unreadable_blobs = Counter::default();
+    registry.register(
+        "unreadable_blobs",
+        "Reads of a thumbnail that found it damaged or missing",
+        unreadable_blobs.clone(),
+    );
     Metrics {
+        unreadable_blobs,
         arriving_bytes,
         log_failures,
         missing_shards,
@@ -173,6 +181,10 @@ pub fn add_arriving_bytes(change: i64) {
 
 pub fn upkeep_failed() {
     METRICS.upkeep_failures.inc();
+}
+
+pub fn blob_unreadable() {
+    METRICS.unreadable_blobs.inc();
 }
 
 pub fn log_failed() {

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import encoding
+import growth
 import numpy as np
 import operations
 import report
@@ -24,7 +25,7 @@ SEARCHES = {
         searching.duplicates,
     )
 }
-SUITES = [*SEARCHES, "real", "encode", "operations"]
+SUITES = [*SEARCHES, "real", "encode", "operations", "growth"]
 RESULTS = ROOT / "target/speed/results"
 
 
@@ -37,6 +38,8 @@ def run(suite: str, folder: Path, options: argparse.Namespace) -> Iterator[Row]:
             print(f"\n| With {items:,} items of 256 bits | Time | |\n|---|---|---|")
             with tempfile.TemporaryDirectory(dir=folder) as own:
                 yield from operations.measure(Path(own), items)
+    elif suite == "growth":
+        yield from growth.measure(folder, options.items)
     elif suite == "encode" and options.photos:
         yield from encoding.encode(folder, sorted(options.photos.rglob("*.jpg")))
     elif suite == "real" and options.codes:

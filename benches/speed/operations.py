@@ -59,7 +59,8 @@ def measure(folder: Path, items: int) -> Iterator[Row]:
         for _ in range(100):
             time.sleep(0.1)
             heap.append(server.status("RssAnon"))
-    disk = sum(file.stat().st_size for file in server.data.iterdir())
+    # The reserve does not grow with the items.
+    disk = sum(file.stat().st_size for file in server.data.iterdir() if file.suffix != ".reserve")
     with Server(folder / "data") as server:
         yield once("Start, until ready", server.start_seconds)
         print(

@@ -36,7 +36,7 @@ MIB = 2**20
 CATALOGUE = 200_000
 # From docs/operations.md: the store, large requests, and scans. Decoding and open calls take
 # little here, so those parts of the formula are left out.
-HEAP_BOUND = 200e6 + (2 * 512 + 2 * 64) * MIB + 384 * MIB
+HEAP_BOUND = 200e6 + (2 * 512 + 2 * 128) * MIB + 384 * MIB
 
 
 def pictures() -> list[bytes]:
@@ -88,6 +88,7 @@ def costly_requests(picture: bytes) -> list[tuple[str, str, bytes]]:
         ("batch of long filters", "BatchSearch", messages.BatchSearchRequest(requests=presence)),
         ("filter that matches nothing", "Search", nothing),
         ("filter of broad conditions", "Search", broad),
+        ("match of many pictures", "Match", messages.MatchRequest(images=[picture] * 100, k=100)),
     ]
     empty_items = ("insert of empty items", "Insert", b"\x12\x00" * 8 * MIB)
     return [empty_items, *((name, to, sent.SerializeToString()) for name, to, sent in requests)]
@@ -125,6 +126,7 @@ class Soak:
         server.api.Encode(encode)
         self.capacity = len(encode.images) / timed(lambda: server.api.Encode(encode))
         server.create("codes", 256)
+        server.collections.UpdateCollection(messages.UpdateCollectionRequest(thumbnails=True))
         server.insert(self.catalogue())
         self.costly = costly_requests(self.files[0])
         self.end = time.monotonic() + seconds

@@ -48,7 +48,7 @@ impl Logging {
     fn install(&self, traces: Option<&Traces>) -> Result<()> {
         // Below `info`, the HTTP/2 libraries can print headers, and keys with them.
         let filter = EnvFilter::try_new(format!(
-            "ort=warn,object_store=warn,{},h2=info,hyper=info",
+            "ort=warn,object_store=warn,rustls_platform_verifier=off,{},h2=info,hyper=info",
             self.log
         ))
         .map_err(|error| Error::invalid(format!("--log {:?}: {error}", self.log)))?;

@@ -122,6 +122,9 @@ impl Matching<'_> {
 fn show(path: String, found: MatchResult, output: &Output) -> Result<()> {
     let matches: Vec<_> = found.matches.iter().map(match_json).collect();
     let mut json = json!({"path": path, "matches": matches, "flat": found.flat});
+    if !found.unverified_ids.is_empty() {
+        json["unverified_ids"] = found.unverified_ids.clone().into();
+    }
     if let Some(quality) = found.quality {
         json["quality"] = quality.into();
     }
@@ -138,11 +141,10 @@ fn show(path: String, found: MatchResult, output: &Output) -> Result<()> {
                 printable(&found.id)
             )
         };
-        format!(
-            "{}{unseen}{blank}{}",
-            printable(&path),
-            found.matches.iter().map(line).collect::<String>()
-        )
+        let doubt =
+            |id: &String| format!("\n  near, but has no thumbnail to verify: {}", printable(id));
+        let lines = found.matches.iter().map(line).chain(found.unverified_ids.iter().map(doubt));
+        format!("{}{unseen}{blank}{}", printable(&path), lines.collect::<String>())
     })
 }
 

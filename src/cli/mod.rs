@@ -5,6 +5,7 @@ mod backup;
 mod bench;
 mod cluster;
 mod collection;
+mod compact;
 mod demo;
 mod doctor;
 mod duplicates;
@@ -79,6 +80,7 @@ enum Command {
     Backup(backup::Backup),
     Restore(backup::Restore),
     Verify(backup::Verify),
+    Compact(compact::Compact),
     Doctor(doctor::Doctor),
     Bench(bench::Bench),
     /// Print the script that makes a shell complete these commands
@@ -139,6 +141,7 @@ impl Command {
             Self::Export(command) => command.run(output).await,
             Self::Backup(command) => command.run(output).await,
             Self::Restore(command) => command.run(output).await,
+            Self::Compact(command) => command.run(output).await,
             Self::Bench(command) => command.run(output).await,
             Self::Doctor(command) => command.run(output).await,
             Self::Verify(command) => command.run(output),

@@ -190,6 +190,11 @@ impl Client {
         call!(self, collections.delete_alias(request)).map(|done| self.wrote(done.sequence))
     }
 
+    /// Returns once deleted data has left the files.
+    pub async fn compact(&self) -> Result<()> {
+        call!(self, collections.compact(CompactRequest {})).map(drop)
+    }
+
     pub async fn models(&self) -> Result<Vec<Model>> {
         Ok(call!(self, collections.list_models(ListModelsRequest {}))?.models)
     }

@@ -70,10 +70,12 @@ pub(super) async fn start(
 type Writes = Vec<(Write, Waiter)>;
 
 fn answer(writes: Writes, outcomes: impl IntoIterator<Item = Result<Outcome>>) {
-    writes
-        .into_iter()
-        .zip(outcomes)
-        .for_each(|((_, waiter), outcome)| _ = waiter.reply.send(outcome));
+    for ((write, waiter), outcome) in writes.into_iter().zip(outcomes) {
+        if outcome.is_err() {
+            write.note_failure();
+        }
+        _ = waiter.reply.send(outcome);
+    }
 }
 
 /// The writes again, what each would come to, and the record of those that would be accepted.
@@ -203,8 +205,12 @@ impl Follower {
         let mut has_seen_the_end = false;
         loop {
             self.wait_for_turn(since).await;
-            let is_late = |(_, waiter): &mut (Write, Waiter)| {
-                waiter.reply.is_closed() || waiter.since.elapsed() > WRITE_LIFETIME
+            let is_late = |(write, waiter): &mut (Write, Waiter)| {
+                let is_late = waiter.reply.is_closed() || waiter.since.elapsed() > WRITE_LIFETIME;
+                if is_late {
+                    write.note_failure();
+                }
+                is_late || write.check_series().is_err()
             };
             let late =
                 Error::unavailable("the write was not stored: it waited too long for the log");

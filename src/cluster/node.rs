@@ -1,6 +1,7 @@
 //! One node, as the rest of the server sees it.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -54,6 +55,7 @@ pub struct Node {
     jobs: mpsc::Sender<Job>,
     peers: Arc<Peers>,
     background: Mutex<JoinSet<()>>,
+    has_joined: AtomicBool,
 }
 
 impl Node {
@@ -96,6 +98,7 @@ impl Node {
             jobs,
             peers,
             background,
+            has_joined: AtomicBool::new(false),
         }))
     }
 
@@ -136,8 +139,20 @@ impl Node {
         while must_wait() {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
+        self.has_joined.store(true, Relaxed);
         _ = self.order(Job::TakeOver).await;
         _ = self.reach_end().await;
+    }
+
+    /// Any write takes over the log of format 1, so none is made until [`Node::join`] allows that.
+    pub fn check_may_write(&self) -> Result<()> {
+        let is_old = self.history.log.known_root().starts_after.is_none();
+        if !is_old || self.has_joined.load(Relaxed) || self.replica.sequence() == 0 {
+            return Ok(());
+        }
+        Err(Error::unavailable(
+            "nothing was changed: this node is waiting for every shard to have a node of this release",
+        ))
     }
 
     /// Whether the copy may be read: now, and after each change.
@@ -178,13 +193,17 @@ impl Node {
     /// only: each shard has its own [`Node::effect`].
     pub async fn submit(&self, write: Write) -> impl Future<Output = Result<Outcome>> + use<> {
         let ((reply, outcome), peers) = (oneshot::channel(), self.peers.clone());
-        _ = self
-            .jobs
-            .send(Job::Write(
-                write,
-                Waiter { reply, since: Instant::now(), _waiting: Queue::Write.enter() },
-            ))
-            .await;
+        match self.check_may_write() {
+            Ok(()) => {
+                let waiter =
+                    Waiter { reply, since: Instant::now(), _waiting: Queue::Write.enter() };
+                _ = self.jobs.send(Job::Write(write, waiter)).await;
+            }
+            Err(error) => {
+                write.note_failure();
+                _ = reply.send(Err(error));
+            }
+        }
         async move {
             let outcome = outcome.await.unwrap_or_else(|_| Err(stopping()))?;
             peers.spread(outcome.sequence).await;
@@ -199,6 +218,7 @@ impl Node {
     /// Returns once all that was deleted before the call has left the bucket and every node's cache.
     /// If some node cannot be reached, the rest is done, and the error names it.
     pub async fn compact(&self) -> Result<()> {
+        self.check_may_write()?;
         self.order(Job::TakeOver).await?;
         self.reach_end().await?;
         let mut nodes = self.peers.standings();
@@ -221,7 +241,7 @@ impl Node {
         // A node that has not read the log by the time it goes must restore a checkpoint.
         self.peers.spread(report.sequence).await;
         let horizon = self.upkeep.reclaim_now().await.context(|| "the bucket was not reclaimed")?;
-        report.outcome(horizon >= min_sequence)
+        report.outcome(horizon >= min_sequence && self.peers.missing_shards(&self.identity) == 0)
     }
 
     /// This node's part of a compaction.

@@ -2,19 +2,19 @@
 //! pictures, and a backbone's features of them, cached on disk.
 
 mod cache;
+mod extractor;
 mod features;
 mod labels;
 mod pairs;
 mod photo;
-mod runner;
 mod set;
 mod view;
 
 pub use cache::Slot;
+pub use extractor::Extractor;
 pub use features::{Extractor, feature_folder};
 pub use labels::{Classes, Labels};
 pub use pairs::{Pair, Pairs};
 pub use photo::{Photo, for_each_picture};
-pub use runner::Runner;
 pub use set::{Sample, Set};
 pub use view::View;

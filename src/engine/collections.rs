@@ -186,7 +186,7 @@ impl Engine {
     }
 
     async fn change(&self, op: Op, request: Option<RequestId>) -> Result<u64> {
-        Ok(self.router.commit(Write { op, request }).await?.outcome.sequence)
+        Ok(self.router.commit(Write::new(op, request)).await?.outcome.sequence)
     }
 }
 

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::Engine;
 use crate::blocking;
-use crate::domain::{Attributes, Id, Item, Result};
+use crate::domain::{Attributes, Blobs, Id, Item, Result};
 use crate::duplicates::{CANDIDATES, Evidence, Radii, are_copies};
 use crate::index::Query;
 use crate::router::{Detail, Fetch, Scorer, ShardQuery};
@@ -33,6 +33,8 @@ pub(super) struct Sifted {
     pub skipped: Vec<Copies>,
     /// The kept items that are better than a stored `other`, which is to be deleted.
     pub replacing: Vec<Copies>,
+    /// Those others, as they were when their attributes were taken over.
+    worse: Vec<Item>,
     /// The request's ids that the collection has already.
     known: HashSet<Id>,
 }
@@ -82,6 +84,12 @@ impl Engine {
 }
 
 impl Sifted {
+    /// The stored items that are to be deleted.
+    pub fn take_worse(&mut self) -> Vec<Item> {
+        let is_replaced = |item: &Item| self.replacing.iter().any(|copies| copies.other == item.id);
+        std::mem::take(&mut self.worse).into_iter().filter(is_replaced).collect()
+    }
+
     fn has_kept(&self, id: &Id) -> bool {
         self.kept.iter().any(|(_, item)| item.id == *id)
     }
@@ -121,13 +129,13 @@ impl Sifted {
 
         let place = self.kept.iter().position(|(_, earlier)| earlier.id == other.id);
         let merged =
-            other.attributes.into_values().into_iter().chain(item.attributes.values().clone());
+            other.attributes.values().clone().into_iter().chain(item.attributes.values().clone());
         // To leave out a new version of an item would leave its old version in the collection.
         let is_fixed = place.is_some() && self.known.contains(&other.id);
         // If the attributes do not fit together, both items stay, so that none are lost.
         if let Some(merged) = Attributes::new(merged.collect()).ok().filter(|_| !is_fixed) {
             item.attributes = merged;
-            let (id, worse) = (item.id.clone(), other.id);
+            let (id, worse) = (item.id.clone(), other.id.clone());
             for skipped in self.skipped.iter_mut().filter(|skipped| skipped.other == worse) {
                 skipped.other = id.clone();
             }
@@ -136,7 +144,10 @@ impl Sifted {
             }
             match place.map(|place| self.kept.remove(place)) {
                 Some((index, _)) => self.skipped.push(Copies { index, id: worse, other: id }),
-                None => self.replacing.push(Copies { index, id, other: worse }),
+                None => {
+                    self.replacing.push(Copies { index, id, other: worse });
+                    self.worse.push(Item { blobs: Blobs::default(), ..other });
+                }
             }
         }
         self.kept.push((index, item));

@@ -18,7 +18,7 @@ use crate::blocking::spawn_bulk;
 use crate::domain::{Attributes, Blobs, Code, Error, ErrorKind, Id, Item, Result};
 use crate::duplicates::Keep;
 use crate::encoder::Lane;
-use crate::store::{Collection, CollectionId, Op, Outcome, RequestId, Write};
+use crate::store::{Collection, Op, Outcome, RequestId, Series, Write};
 
 /// A stream reads no further while this many requests, or bytes, wait for their answers.
 const WINDOW_REQUESTS: usize = 1024;
@@ -31,6 +31,8 @@ const PICTURE_BYTES: usize = WINDOW_BYTES / 96;
 /// can have large blobs, and all are held until the request is stored.
 const BLOB_BYTES: usize = 32 << 20;
 const BLOB_BYTES_A_PICTURE: usize = 32 << 10;
+/// Storing them takes as much again.
+const MOST_BLOB_BYTES: usize = 96 << 20;
 
 pub enum Content {
     Image(Bytes),
@@ -119,11 +121,11 @@ impl Engine {
                 Ok(Some(((task, size), (requests, engine, window, size))))
             });
         // Each write holds this for reading until it is durable.
-        let (engine, writes) = (self.clone(), Arc::new(RwLock::new(())));
+        let (engine, writes, series) = (self.clone(), Arc::new(RwLock::new(())), Series::default());
         let preparing = run_ahead(preparing, WINDOW_REQUESTS + 2, Duration::MAX);
         let committing = preparing.and_then(move |(task, size)| {
-            let (engine, writes) = (engine.clone(), writes.clone());
-            async move { Ok((engine.submit(task.await?, writes).await?, size)) }
+            let (engine, writes, series) = (engine.clone(), writes.clone(), series.clone());
+            async move { Ok((engine.submit(task.await?, writes, series).await?, size)) }
         });
         let committing = run_ahead(committing, WINDOW_REQUESTS + 2, Duration::MAX);
         let answers = committing.and_then(async |(answer, size)| Ok((answer.await?, size)));
@@ -138,12 +140,15 @@ impl Engine {
         &self,
         prepared: Prepared,
         writes: Arc<RwLock<()>>,
+        series: Series,
     ) -> Result<impl Future<Output = Result<Inserted>> + use<>> {
         let Prepared { collection, mut items, places, mut answer, request, room } = prepared;
+        let mut worse = Vec::new();
         if let Some((collection, places)) = collection.as_ref().zip(places) {
             drop(writes.write().await);
-            let Sifted { kept, skipped, replacing, .. } =
-                self.sift(collection, places.into_iter().zip(items).collect()).await?;
+            let mut sifted = self.sift(collection, places.into_iter().zip(items).collect()).await?;
+            worse = sifted.take_worse();
+            let Sifted { kept, skipped, replacing, .. } = sifted;
             (answer.copies, answer.replaced) = (skipped, replacing);
             items = kept.into_iter().map(|(_, item)| item).collect();
             answer.flat.retain(|&flat| answer.copies.iter().all(|copy| copy.index != flat));
@@ -153,13 +158,15 @@ impl Engine {
             return Ok(std::future::ready(Ok(answer)).left_future());
         };
         let writing = writes.read_owned().await;
-        let write = Write { op: Op::Put { collection: collection.id, items }, request };
+        let op = Op::Put { collection: collection.id, items };
+        let write = Write { op, request, series: Some(series) };
         let outcome = self.router.backend().submit(write).await;
         let outcome = outcome.instrument(tracing::debug_span!("commit"));
         if !answer.replaced.is_empty() {
             // The worse files go only once the better are durable, and before any later request.
             let outcome = outcome.await?;
-            let answer = self.delete_replaced(collection.id, outcome, answer).await;
+            let deletion = Op::DeleteUnchanged { collection: collection.id, items: worse };
+            let answer = self.delete_replaced(deletion, outcome, answer).await;
             return Ok(std::future::ready(Ok(answer)).left_future());
         }
         let durable = spawn_bulk(async move {
@@ -170,15 +177,9 @@ impl Engine {
     }
 
     /// The items are stored, so a failure here is not the request's: the worse files then stay.
-    async fn delete_replaced(
-        &self,
-        collection: CollectionId,
-        stored: Outcome,
-        answer: Inserted,
-    ) -> Inserted {
+    async fn delete_replaced(&self, deletion: Op, stored: Outcome, answer: Inserted) -> Inserted {
         if !stored.repeated {
-            let ids = answer.replaced.iter().map(|copies| copies.other.clone()).collect();
-            match self.router.backend().submit(Op::Delete { collection, ids }.into()).await.await {
+            match self.router.backend().submit(deletion.into()).await.await {
                 Ok(Outcome { sequence, .. }) => return Inserted { sequence, ..answer },
                 Err(error) => tracing::warn!(%error, "worse copies could not be deleted"),
             }
@@ -219,7 +220,8 @@ impl Engine {
             Some(Content::Image(file)) => BLOB_BYTES_A_PICTURE + file.len(),
             _ => 0,
         };
-        let mut room = BLOB_BYTES + request.items.iter().map(allowance).sum::<usize>();
+        let room = BLOB_BYTES + request.items.iter().map(allowance).sum::<usize>();
+        let mut room = room.min(MOST_BLOB_BYTES);
         let (mut inserted, mut places) = (Inserted::default(), request.skip_copies.then(Vec::new));
         let mut items = Vec::with_capacity(request.items.len());
         let window = encoder.as_ref().map_or(1, |encoder| encoder.window());

@@ -161,20 +161,20 @@ impl Engine {
         request: Option<RequestId>,
     ) -> Result<Written> {
         match op {
-            Ok(op) => self.router.commit(Write { op, request }).await,
+            Ok(op) => self.router.commit(Write::new(op, request)).await,
             Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
             Err(error) => self.repeat(request).await.ok().flatten().ok_or(error),
         }
     }
 
     /// What a request came to, if it has been stored before.
-    pub(super) async fn repeat(&self, request: Option<RequestId>) -> Result<Option<Written>> {
+    async fn repeat(&self, request: Option<RequestId>) -> Result<Option<Written>> {
         if request.is_none() {
             return Ok(None);
         }
         // The store refuses this op unless it knows the id.
         let op = Op::DeleteWhere { collection: NO_COLLECTION, filter: String::new() };
-        match self.router.commit(Write { op, request }).await {
+        match self.router.commit(Write::new(op, request)).await {
             Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
             written => Ok(written.ok()),
         }

@@ -27,8 +27,6 @@ pub(super) const LONG_JOBS: usize = 2;
 /// A stream whose answers go unread for this long is ended.
 pub const UNREAD: Duration = Duration::from_secs(60);
 
-pub use crate::wire::ALWAYS_FIT;
-
 pub fn check_count(count: usize, limit: usize, things: &str) -> Result<()> {
     if count <= limit {
         return Ok(());

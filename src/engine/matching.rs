@@ -12,8 +12,8 @@ use super::encoding::PictureEncoder;
 use super::limits::{MAX_MATCHED, MAX_MATCHES, check_count};
 use super::{Engine, check_thumbnails, parse_filter};
 use crate::blocking;
-use crate::domain::{Attributes, Code, Error, ErrorKind, Id, Item, Result, SharedFilter};
-use crate::duplicates::{CANDIDATES, Evidence, Inset, Keep, Kind, Overlap, Query, Source};
+use crate::domain::{Attributes, BlobKind, Code, Error, ErrorKind, Id, Item, Result, SharedFilter};
+use crate::duplicates::{CANDIDATES, Evidence, Inset, Keep, Kind, Overlap, Query, Radii, Source};
 use crate::encoder::{Encoded, Lane};
 use crate::index;
 use crate::model::pdq;
@@ -42,6 +42,8 @@ pub struct Matches {
     pub flat: bool,
     pub source: Option<Source>,
     pub quality: Option<u8>,
+    /// Near items that have no pixels to compare.
+    pub unverified: Vec<Id>,
 }
 
 #[derive(Debug)]
@@ -63,6 +65,8 @@ struct Matcher<'a> {
     encoder: PictureEncoder,
     lane: Lane,
     collection: CollectionId,
+    /// How near an item with no thumbnail must be for that to be said.
+    doubt_radius: u32,
     filter: Option<SharedFilter>,
     k: usize,
     min_sequence: u64,
@@ -91,6 +95,7 @@ impl Engine {
             encoder,
             lane: if images.len() == 1 { Lane::Query } else { Lane::Bulk },
             collection: collection.id,
+            doubt_radius: Radii::new(None, collection.width).similar,
             filter,
             k: if k == 0 { DEFAULT_MATCHES } else { k },
             min_sequence,
@@ -117,7 +122,8 @@ impl Matches {
     fn size(&self) -> usize {
         const FIXED: usize = 160;
         let of = |found: &Match| FIXED + found.id.as_str().len() + found.attributes.size();
-        FIXED + self.matches.iter().map(of).sum::<usize>()
+        let unverified = self.unverified.iter().map(|id| 8 + id.as_str().len());
+        FIXED + self.matches.iter().map(of).chain(unverified).sum::<usize>()
     }
 }
 
@@ -129,7 +135,7 @@ impl Matcher<'_> {
         let count = CANDIDATES + self.k.saturating_sub(DEFAULT_MATCHES);
         let candidates = self.nearest(&encoded, count).await?;
         let verifier = blocking::run(move || Verifier::new(encoded).map(Arc::new)).await?;
-        let mut matches = self.verify(&verifier, &candidates).await?;
+        let (mut matches, mut unverified) = self.verify(&verifier, &candidates).await?;
 
         let is_explained = |inset: &Inset| {
             let mut overlaps =
@@ -142,7 +148,7 @@ impl Matcher<'_> {
             let tried: HashSet<_> = candidates.into_iter().collect();
             let mut more = self.nearest(&part, INSET_CANDIDATES).await?;
             more.retain(|id| !tried.contains(id));
-            matches.extend(self.verify(&verifier, &more).await?);
+            matches.extend(self.verify(&verifier, &more).await?.0);
         }
 
         matches.sort_by(|a, b| {
@@ -150,7 +156,8 @@ impl Matcher<'_> {
             by_score.then((a.distance, &a.id).cmp(&(b.distance, &b.id)))
         });
         matches.truncate(self.k);
-        Ok(Matches { matches, flat, source, quality })
+        unverified.truncate(self.k);
+        Ok(Matches { matches, flat, source, quality, unverified })
     }
 
     /// The items nearest to a picture's code in any of its orientations.
@@ -166,11 +173,20 @@ impl Matcher<'_> {
         Ok(merged.map(|candidate| candidate.id).unique().take(k).collect())
     }
 
-    async fn verify(&self, verifier: &Arc<Verifier>, ids: &[Id]) -> Result<Vec<Match>> {
-        let mut matches = Vec::new();
+    /// The matches among some items, and the ids of those that are near but cannot be verified.
+    async fn verify(&self, verifier: &Arc<Verifier>, ids: &[Id]) -> Result<(Vec<Match>, Vec<Id>)> {
+        let (mut matches, mut unverified) = (Vec::new(), Vec::new());
         for some in ids.chunks(CANDIDATES) {
             let items = self.engine.router.fetch_whole(self.collection, some, self.min_sequence);
             let (items, verifier) = (items.await?, verifier.clone());
+            // A PDQ hash is its own evidence.
+            let is_in_doubt = |item: &&Item| {
+                item.blobs.get(BlobKind::THUMBNAIL).is_none()
+                    && verifier.encoded.quality.is_none()
+                    && verifier.encoded.code.distance(&item.code) <= self.doubt_radius
+            };
+            unverified
+                .extend(items.iter().flatten().filter(is_in_doubt).map(|item| item.id.clone()));
             let threads = self.engine.verifiers.clone();
             let verify = move || {
                 let verdicts = items.into_par_iter().filter_map(|item| verifier.verify(item?));
@@ -178,7 +194,8 @@ impl Matcher<'_> {
             };
             matches.extend(blocking::run(move || threads.install(verify)).await?);
         }
-        Ok(matches)
+        unverified.retain(|id| matches.iter().all(|found| found.id != *id));
+        Ok((matches, unverified))
     }
 }
 
@@ -208,6 +225,11 @@ impl Verifier {
             Some(item) => {
                 let (kind, overlap) = self.query.verdict(&item)?;
                 (kind, overlap.score, Some(overlap), overlap.mirrored)
+            }
+            None if source
+                .is_some_and(|theirs| Some(theirs) == Source::of(&self.encoded.blobs)) =>
+            {
+                (Kind::Copy, 1.0, Some(Overlap::WHOLE), false)
             }
             // A hash cannot show that two pictures are the same everywhere, so it is never a copy.
             None if self.encoded.quality? >= pdq::MIN_QUALITY && distance <= pdq::MAX_DISTANCE => {

@@ -48,6 +48,7 @@ pub struct Engine {
     picture_turns: Semaphore,
     backup_turns: Arc<Semaphore>,
     join_turns: Arc<Semaphore>,
+    compaction_turns: Arc<Semaphore>,
     /// The threads that compare pictures with their candidates.
     verifiers: Arc<rayon::ThreadPool>,
 }
@@ -80,11 +81,19 @@ impl Engine {
         let instructions = InstructionSet::best();
         tracing::info!(kernel = %instructions, threads, "the index is open");
         let picture_turns = Semaphore::new((8 * models.window()).max(64));
-        let [backup_turns, join_turns] =
-            [(); 2].map(|()| Arc::new(Semaphore::new(limits::LONG_JOBS)));
+        let [backup_turns, join_turns, compaction_turns] =
+            [(); 3].map(|()| Arc::new(Semaphore::new(limits::LONG_JOBS)));
         let router = Router::new(backend, Pool::new(threads, instructions)?, reply);
         let verifiers = Arc::new(blocking::thread_pool("verify", threads)?);
-        Ok(Self { router, models, picture_turns, backup_turns, join_turns, verifiers })
+        Ok(Self {
+            router,
+            models,
+            picture_turns,
+            backup_turns,
+            join_turns,
+            compaction_turns,
+            verifiers,
+        })
     }
 
     /// Makes the models known to a cluster, and the collection `default` for the first of them
@@ -98,7 +107,8 @@ impl Engine {
             node.offer(described.iter().cloned().map(Into::into).collect());
         }
         let is_taken = || self.snapshot().collection(&Name::new("")?).map(drop);
-        match described.into_iter().next().filter(|_| is_taken().is_err()) {
+        let may_write = self.router.node().is_none_or(|node| node.check_may_write().is_ok());
+        match described.into_iter().next().filter(|_| may_write && is_taken().is_err()) {
             Some(first) => self
                 .create_collection("", Some(Codes::Model(first.fingerprint)), false, None)
                 .await
@@ -116,6 +126,17 @@ impl Engine {
     pub async fn answer(&self, request: AskRequest) -> Result<Bytes> {
         self.node()?.check_addressee(&request)?;
         self.router.answer(request, |picture| self.encode_for_peer(picture)).await
+    }
+
+    /// Erases deleted data now. The work does not depend on the caller's staying.
+    pub async fn compact(self: &Arc<Self>) -> Result<()> {
+        let turn = self.compaction_turns.clone().try_acquire_owned();
+        let (turn, engine) = (turn.map_err(|_| metrics::shed("compactions"))?, self.clone());
+        let work = tokio::spawn(async move {
+            let _turn = turn;
+            engine.router.backend().compact().await
+        });
+        work.await.unwrap_or_else(|_| Err(Error::internal("the compaction stopped early")))
     }
 
     /// Blocks until the accepted writes are stored and sealed. Later writes fail.
@@ -178,7 +199,7 @@ fn check_thumbnails(collection: &Collection) -> Result<()> {
     }
     Err(Error::precondition(format!(
         "copies and edits are told by their thumbnails, which the collection {0} does not keep; turn \
-         them on with `lookalike collection set {0} --thumbnails true`, and add its pictures again",
+         them on with `lookalike collection set {0} --thumbnails true`, and add its pictures again with `lookalike add --force`",
         collection.name
     )))
 }

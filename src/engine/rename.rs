@@ -1,5 +1,6 @@
 //! Giving items new ids. Old and new may lie in different shards, so each item is written under its
-//! new id and only then deleted under its old one. A failure in between leaves both.
+//! new id and only then deleted under its old one. A failure in between leaves both, and so does
+//! another write to the old id.
 
 use std::collections::HashSet;
 
@@ -7,9 +8,8 @@ use itertools::Itertools;
 
 use super::limits::{MAX_BATCH, check_count};
 use super::{Engine, Failure};
-use crate::domain::{Context, Error, Id, Item, Result, excerpt};
-use crate::router::{Detail, Fetch};
-use crate::store::{Op, RequestId, Write};
+use crate::domain::{Blobs, Context, Error, Id, Item, Result, excerpt};
+use crate::store::{CollectionId, Op, RequestId, Write};
 
 /// The items whose blobs are in memory at a time.
 const AT_ONCE: usize = 64;
@@ -44,42 +44,52 @@ impl Engine {
         }
         let collection = self.resolve_to_write(collection).await?.id;
 
-        // The request's id goes with the last write, so it is known only if all were done.
-        let (arrived, sequence): (HashSet<_>, _) = match self.repeat(request).await? {
-            Some(first) => {
-                let ids = moves.iter().map(|(.., to)| to.clone()).collect();
-                let fetch = Fetch { collection, ids, detail: Detail::Id };
-                let items = self.router.fetch(fetch, first.outcome.sequence).await?;
-                (items.into_iter().flatten().map(|item| item.id).collect(), first.outcome.sequence)
-            }
-            None => {
-                if let Some(node) = self.router.node() {
-                    node.reach_end().await.context(|| "the write was not stored")?;
-                }
-                let (latest, mut arrived) = (self.snapshot().sequence, HashSet::new());
-                for some in moves.chunks(AT_ONCE) {
-                    let ids = some.iter().map(|(_, from, _)| from.clone()).collect_vec();
-                    let items = self.router.fetch_whole(collection, &ids, latest).await?;
-                    let renamed = items.into_iter().zip(some);
-                    let items = renamed
-                        .filter_map(|(item, (.., to))| Some(Item { id: to.clone(), ..item? }))
-                        .collect_vec();
-                    arrived.extend(items.iter().map(|item| item.id.clone()));
-                    if !items.is_empty() {
-                        self.router.commit(Op::Put { collection, items }.into()).await?;
-                    }
-                }
-                let left = moves.iter().filter(|(.., to)| arrived.contains(to));
-                let op =
-                    Op::Delete { collection, ids: left.map(|(_, from, _)| from.clone()).collect() };
-                (arrived, self.router.commit(Write { op, request }).await?.outcome.sequence)
-            }
-        };
-        let unknown = moves.iter().filter(|(.., to)| !arrived.contains(to));
+        if let Some(node) = self.router.node() {
+            node.reach_end().await.context(|| "the write was not stored")?;
+        }
+        let (mut arrived, mut sequence) = (HashSet::new(), self.snapshot().sequence);
+        for (number, some) in moves.chunks(AT_ONCE).enumerate() {
+            let (from, to): (Vec<_>, Vec<_>) =
+                some.iter().map(|(_, from, to)| (from.clone(), to.clone())).unzip();
+            let [copying, deleting] =
+                [0, 1].map(|step| request.map(|id| id.part(2 * number + step)));
+            let copied = self.copy_items(collection, &from, to, copying).await?;
+            let old =
+                copied.into_iter().zip(from).filter_map(|(item, id)| Some(Item { id, ..item? }));
+            let items = old.collect_vec();
+            arrived.extend(items.iter().map(|item| item.id.clone()));
+            let write = Write::new(Op::DeleteUnchanged { collection, items }, deleting);
+            sequence = self.router.commit(write).await?.outcome.sequence;
+        }
+        let unknown = moves.iter().filter(|(_, from, _)| !arrived.contains(from));
         errors.extend(unknown.map(|(index, id, _)| {
             Failure::new(*index, id.as_str(), Error::not_found("there is no item with this id"))
         }));
         errors.sort_by_key(|failure| failure.index);
         Ok(Renamed { renamed: count - errors.len(), errors, sequence })
+    }
+
+    /// Returns what each new id was given, without its blobs.
+    async fn copy_items(
+        &self,
+        collection: CollectionId,
+        from: &[Id],
+        to: Vec<Id>,
+        request: Option<RequestId>,
+    ) -> Result<Vec<Option<Item>>> {
+        let found = self.router.fetch_whole(collection, from, self.snapshot().sequence).await?;
+        let renamed = found
+            .iter()
+            .zip(&to)
+            .filter_map(|(item, to)| Some(Item { id: to.clone(), ..item.clone()? }));
+        let put = Write::new(Op::Put { collection, items: renamed.collect() }, request);
+        let outcome = self.router.commit(put).await?.outcome;
+        // What the first attempt wrote may not be what has just been read.
+        let copied = match outcome.repeated {
+            true => self.router.fetch_whole(collection, &to, outcome.sequence).await?,
+            false => found,
+        };
+        let bare = |item: Option<Item>| Some(Item { blobs: Blobs::default(), ..item? });
+        Ok(copied.into_iter().map(bare).collect())
     }
 }

@@ -181,8 +181,9 @@ impl Engine {
                     .code
             }
             Some(Subject::Image(image)) => {
-                let encoded =
-                    self.encoder(&collection)?.encode(image, Lane::Query, Keep::Nothing).await?;
+                // A batch's pictures must not be queued ahead of other callers' lone searches.
+                let lane = if filters.is_some() { Lane::Bulk } else { Lane::Query };
+                let encoded = self.encoder(&collection)?.encode(image, lane, Keep::Nothing).await?;
                 if request.rerank {
                     scorer = Scorer::Outputs(encoded.outputs);
                 }

@@ -16,7 +16,7 @@ use serde::Serialize;
 pub use bits::BitUse;
 pub use coder::Coder;
 pub use matching::Matching;
-pub use retrieval::{Entry, Query, Retrieval, Scores, TopScores};
+pub use retrieval::{Entry, Query, Retrieval};
 
 use crate::dataset::{Classes, Pairs, Photo, Set};
 use crate::domain::{Code, Error, Progress, Result};

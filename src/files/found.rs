@@ -41,6 +41,10 @@ pub struct Found {
 }
 
 impl Found {
+    pub fn has_hard_links(&self) -> bool {
+        self.shared.is_some()
+    }
+
     /// The file's bytes, or `None` if it is not a picture, which takes only its first bytes to tell.
     ///
     /// A file that was named, or has a picture's extension, is read whatever it holds, so that the

@@ -59,11 +59,17 @@ pub fn walk_excluding(paths: &[impl AsRef<Path>], exclusions: Exclusions) -> Res
 impl Walk {
     /// Takes a file that has several hard links once: by the name that was asked for, or else by the
     /// first that is not a symbolic link.
-    pub fn merge_hard_links(mut self) -> Self {
+    pub fn merge_hard_links(self) -> Self {
+        self.merge_hard_links_but(|_| false)
+    }
+
+    /// The same, except that the names which are already in use all stay, and no other is added to them.
+    pub fn merge_hard_links_but(mut self, is_in_use: impl Fn(&Found) -> bool) -> Self {
         let mut shared: Vec<_> = self.files.iter().filter(|file| file.shared.is_some()).collect();
-        shared.sort_by_cached_key(|file| (!file.named, file.path.is_symlink()));
+        shared.sort_by_cached_key(|file| (!is_in_use(file), !file.named, file.path.is_symlink()));
         let mut taken = HashSet::new();
-        let further = shared.into_iter().filter(|file| !taken.insert(file.shared));
+        let further =
+            shared.into_iter().filter(|file| !taken.insert(file.shared) && !is_in_use(file));
         let further: HashSet<_> = further.map(|file| file.path.clone()).collect();
         for file in self.files.extract_if(.., |file| further.contains(&file.path)) {
             self.skipped.add(Reason::HardLink);

@@ -85,4 +85,8 @@ impl Collections for Services {
             chunks.map(|chunks| chunks.map_ok(|chunk| BackupResponse { chunk: chunk.into() })),
         )
     }
+
+    async fn compact(&self, _: Request<CompactRequest>) -> Reply<CompactResponse> {
+        respond("Compact", self.engine()?.compact().await.map(|()| CompactResponse {}))
+    }
 }

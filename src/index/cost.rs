@@ -52,7 +52,9 @@ impl Estimate {
     pub fn new(query: &Query, collection: &Collection) -> Self {
         let (rows, parts) = (rows(collection), collection.parts.len());
         let (conditions, values) = query.filter.as_ref().map_or((0, 0), |filter| filter.size());
-        let filter = conditions * rows + values * parts * LOOKUP_STEPS;
+        // A few conditions are tested only on the rows that the scan offers, or list few rows.
+        let share = if conditions <= FEW_CONDITIONS { 8 } else { 1 };
+        let filter = conditions * rows / share + values * parts * LOOKUP_STEPS;
         Self {
             scan: rows * collection.width.bits() / 1024,
             own: filter + query.k.min(rows) * MATCH_STEPS,

@@ -71,6 +71,14 @@ impl Backend {
         }
     }
 
+    /// Returns once all that was deleted before the call has left every file.
+    pub async fn compact(&self) -> Result<()> {
+        match self {
+            Self::Standalone(store) => store.compact().await,
+            Self::Cluster(node) => node.compact().await,
+        }
+    }
+
     pub fn close(&self) {
         match self {
             Self::Standalone(store) => store.close(),

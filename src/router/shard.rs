@@ -177,6 +177,9 @@ impl ShardRequest for Listing {
         let Self { filter, id_prefix, after, page_size, detail, .. } = self.clone();
         blocking::run(move || {
             filter.iter().try_for_each(|filter| index::check_cost(&collection, filter))?;
+            if page_size == 0 {
+                return Ok(Vec::new());
+            }
             let places = index::list(&collection, filter.as_deref(), &id_prefix, after.as_ref());
             Ok(places
                 .take(page_size.saturating_add(1))

@@ -50,6 +50,7 @@ const METHODS: &[(&str, Access)] = &[
     ("DeleteCollection", Access::Write),
     ("SetAlias", Access::Write),
     ("DeleteAlias", Access::Write),
+    ("Compact", Access::Write),
     ("Greet", Access::Write),
     ("Ask", Access::Write),
 ];

@@ -25,8 +25,10 @@ pub(super) struct Budget {
     bytes: usize,
     free_for_arriving: Mutex<usize>,
     freed: Notify,
-    /// In KiB.
+    /// In KiB: three quarters for any request, and a quarter for modest ones only, so that a search
+    /// by picture never waits for a large request to end.
     parsed: Arc<Semaphore>,
+    modest: Arc<Semaphore>,
     waiting: Semaphore,
     is_patient: bool,
 }
@@ -38,7 +40,8 @@ impl Budget {
             bytes,
             free_for_arriving: Mutex::new(bytes),
             freed: Notify::new(),
-            parsed: Arc::new(Semaphore::new(kibibytes(bytes) as usize)),
+            parsed: Arc::new(Semaphore::new(kibibytes(bytes - bytes / 4) as usize)),
+            modest: Arc::new(Semaphore::new(kibibytes(bytes / 4) as usize)),
             waiting: Semaphore::new(MOST_WAITING),
             is_patient,
         })
@@ -113,14 +116,17 @@ impl Buffer {
     /// Waits for the memory that the whole request takes once it is parsed, and gives back that of
     /// its arrival.
     pub async fn finish(mut self, cost: usize) -> Result<(Vec<u8>, Option<OwnedSemaphorePermit>)> {
-        let (parsed, wanted) = (&self.budget.parsed, kibibytes(cost.min(self.budget.bytes)));
+        let Budget { bytes, parsed, modest, .. } = &*self.budget;
+        let own = if cost <= bytes / 16 { modest } else { parsed };
+        let wanted = kibibytes(cost.min(bytes - bytes / 4));
+        let take = |part: &Arc<Semaphore>| part.clone().try_acquire_many_owned(wanted).ok();
         let room = if cost <= SMALL {
             None
-        } else if let Ok(room) = parsed.clone().try_acquire_many_owned(wanted) {
+        } else if let Some(room) = take(parsed).or_else(|| take(own)) {
             Some(room)
         } else {
             let _place = self.budget.queue()?;
-            parsed.clone().acquire_many_owned(wanted).await.ok()
+            own.clone().acquire_many_owned(wanted).await.ok()
         };
         Ok((std::mem::take(&mut self.bytes), room))
     }
@@ -142,6 +148,18 @@ mod tests {
     use rand::{Rng, SeedableRng};
 
     use super::*;
+
+    #[test]
+    fn a_modest_request_waits_neither_for_a_huge_one_nor_for_those_queued_behind_it() {
+        let budget = Budget::new(256 << 20, false);
+        let finish = |cost| Box::pin(budget.buffer(0).finish(cost));
+        let huge = finish(320 << 20).now_or_never().expect("it goes alone");
+        let mut queued = finish(100 << 20);
+        assert!((&mut queued).now_or_never().is_none());
+        assert!(finish(12 << 20).now_or_never().is_some());
+        drop(huge);
+        assert!(queued.now_or_never().is_some());
+    }
 
     #[test]
     fn partial_requests_hold_what_they_sent_and_all_finish_in_any_order_of_arrival() {

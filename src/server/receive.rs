@@ -10,7 +10,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 use tonic::Status;
 
-use super::memory::Budget;
+use super::memory::{Budget, Buffer};
 use crate::domain::{Context, Result};
 use crate::grpc::{Received, largest_request};
 use crate::picture::Limits;
@@ -45,13 +45,15 @@ impl Messages {
     /// That message.
     pub async fn only(mut self, length: usize) -> Result<Received, Status> {
         let message = self.read(length).await?;
-        if self.fill(STALL).await? { Err(not_one()) } else { Ok(message) }
+        // Until the body has ended, the message holds only its own bytes.
+        if self.fill(STALL).await? { Err(not_one()) } else { self.charge(message).await }
     }
 
     /// The next message of a stream, which may be idle for any time.
     pub async fn next(&mut self) -> Result<Option<Received>, Status> {
         let Some(length) = self.length(Duration::MAX).await? else { return Ok(None) };
-        self.read(length).await.map(Some)
+        let message = self.read(length).await?;
+        self.charge(message).await.map(Some)
     }
 
     /// Reads the prefix of a message, which must begin within `patience`.
@@ -79,12 +81,17 @@ impl Messages {
         Ok(Some(length))
     }
 
-    async fn read(&mut self, length: usize) -> Result<Received, Status> {
+    async fn read(&mut self, length: usize) -> Result<Buffer, Status> {
         let mut buffer = self.budget.buffer(length);
         while let left @ 1.. = length - buffer.bytes().len() {
             self.expect_more().await?;
             buffer.push(&self.unread.split_to(left.min(self.unread.len()))).await?;
         }
+        Ok(buffer)
+    }
+
+    /// Waits for the memory that a whole message takes once it is parsed.
+    async fn charge(&mut self, buffer: Buffer) -> Result<Received, Status> {
         let cost = self.shape.cost(buffer.bytes(), MOST_COST.max(self.largest + (1 << 20)))?;
         let (bytes, room) = buffer.finish(cost).await?;
         Ok(Received { bytes: bytes.into(), cost, room })

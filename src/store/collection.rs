@@ -174,6 +174,16 @@ impl Collection {
         self.kill(|segment| segment.find(&ids).collect())
     }
 
+    pub(super) fn delete_unchanged(&mut self, items: &[Item]) -> u64 {
+        let is_unchanged = |item: &&Item| {
+            self.find(item.id.as_str()).is_some_and(|(segment, rank)| {
+                segment.code(rank) == item.code && segment.attributes(rank) == item.attributes
+            })
+        };
+        let ids: Vec<_> = items.iter().filter(is_unchanged).map(|item| &item.id).collect();
+        self.delete(ids.into_iter())
+    }
+
     pub(super) fn delete_where(&mut self, filter: &Filter) -> u64 {
         self.kill(|segment| Selection::new(segment, filter).rows().iter().collect())
     }

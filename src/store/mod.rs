@@ -44,15 +44,15 @@ pub use collection::Collection;
 use compactor::Compactor;
 use directory::Files;
 pub use disk::{Folder, make_private_folder};
-pub use file_set::{FileSet, StoredFile};
+pub use file_set::FileSet;
 use format::FileName;
 pub use format::{Magic, Version};
-pub use op::{CollectionId, ModelRef, Op, Outcome, Write};
+pub use op::{CollectionId, ModelRef, Op, Outcome, Series, Write};
 use parking_lot::Mutex;
 pub use part::Part;
 pub use policy::Tuning;
 pub use record::Record;
-pub use requests::{REMEMBERED, RequestId};
+pub use requests::RequestId;
 pub use restore::{Restore, restore};
 use sealer::Sealer;
 pub use segment::{Segment, Selection};
@@ -152,6 +152,7 @@ impl Store {
 
     /// Commits a record that another store accepted, and blocks until it is searchable.
     pub fn replay(&self, record: &Record) -> Result<Vec<Outcome>> {
+        self.writer.wait_for_sealer();
         self.writer.replay(record)
     }
 
@@ -218,11 +219,15 @@ fn in_background(
 /// Takes whatever queued during the last sync as the next group: batching with no timer.
 fn commit_in_groups(writer: &Writer, mut queue: mpsc::Receiver<Option<Submission>>) {
     while let Some(first) = queue.blocking_recv() {
+        writer.wait_for_sealer();
         let (mut writes, mut replies, mut weight) = (Vec::new(), Vec::new(), 0);
         let mut next = Some(first);
         while let Some(submission) = next {
             match submission {
                 None => queue.close(),
+                Some((write, reply, _)) if let Err(error) = write.check_series() => {
+                    _ = reply.send(Err(error));
+                }
                 Some((write, reply, _)) => {
                     weight += write.op.weight();
                     writes.push(write);
@@ -231,7 +236,10 @@ fn commit_in_groups(writer: &Writer, mut queue: mpsc::Receiver<Option<Submission
             }
             next = (weight < GROUP_BYTES).then(|| queue.try_recv().ok()).flatten();
         }
-        for (reply, outcome) in replies.into_iter().zip(writer.commit(&writes)) {
+        for (write, reply, outcome) in itertools::izip!(&writes, replies, writer.commit(&writes)) {
+            if outcome.is_err() {
+                write.note_failure();
+            }
             _ = reply.send(outcome);
         }
     }

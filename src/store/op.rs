@@ -1,9 +1,12 @@
 //! The changes that the log records. Applying them in order gives the same state anywhere.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use serde::{Deserialize, Serialize};
 
 use super::requests::RequestId;
-use crate::domain::{Attributes, Id, Item, Name, Result, Width};
+use crate::domain::{Attributes, Error, Id, Item, Name, Result, Width};
 
 /// The sequence number of a collection's creation. Unlike a name, it is never used again.
 pub type CollectionId = u64;
@@ -55,6 +58,11 @@ pub enum Op {
         collection: CollectionId,
         filter: String,
     },
+    /// Deletes each id that still has this code and these attributes, and so spares a later write.
+    DeleteUnchanged {
+        collection: CollectionId,
+        items: Vec<Item>,
+    },
 }
 
 impl Op {
@@ -67,7 +75,9 @@ impl Op {
         let of_update =
             |(id, attributes): &(Id, Attributes)| 512 + id.as_str().len() + attributes.size();
         2048 + match self {
-            Self::Put { items, .. } => items.iter().map(of_item).sum(),
+            Self::Put { items, .. } | Self::DeleteUnchanged { items, .. } => {
+                items.iter().map(of_item).sum()
+            }
             Self::SetAttributes { updates, .. } => updates.iter().map(of_update).sum(),
             Self::Delete { ids, .. } => ids.iter().map(|id| 64 + id.as_str().len()).sum(),
             // Sealing soon after these is what gives their space back.
@@ -91,11 +101,37 @@ pub struct Write {
     pub op: Op,
     /// If a write with this id has been committed, the op is not applied again.
     pub request: Option<RequestId>,
+    pub series: Option<Series>,
+}
+
+/// Writes that are queued one after another, none of which is committed once one has failed. Their
+/// sender repeats them in order, so a later one that had been stored would be undone by an earlier.
+#[derive(Clone, Debug, Default)]
+pub struct Series(Arc<AtomicBool>);
+
+impl Write {
+    pub fn new(op: Op, request: Option<RequestId>) -> Self {
+        Self { op, request, series: None }
+    }
+
+    /// Whoever refuses a write calls this before looking at any later one.
+    pub fn note_failure(&self) {
+        self.series.iter().for_each(|series| series.0.store(true, Relaxed));
+    }
+
+    pub fn check_series(&self) -> Result<()> {
+        match &self.series {
+            Some(series) if series.0.load(Relaxed) => Err(Error::unavailable(
+                "the write was not stored: an earlier one of its stream failed",
+            )),
+            _ => Ok(()),
+        }
+    }
 }
 
 impl From<Op> for Write {
     fn from(op: Op) -> Self {
-        Self { op, request: None }
+        Self::new(op, None)
     }
 }
 

@@ -22,6 +22,8 @@ pub struct Tuning {
     pub reserve_bytes: u64,
     /// Deleted data leaves the files within this time. The rewriting starts after half of it.
     pub erase_within: Duration,
+    /// How long a write on a full disk waits for the space that a deletion is giving back.
+    pub reclaim_wait: Duration,
 }
 
 impl Default for Tuning {
@@ -33,6 +35,7 @@ impl Default for Tuning {
             window_bytes: 16 << 20,
             reserve_bytes: 256 << 10,
             erase_within: Duration::from_secs(24 * 60 * 60),
+            reclaim_wait: Duration::from_secs(5),
         }
     }
 }

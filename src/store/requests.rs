@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use itertools::Itertools;
 
 /// At least this many of the latest request ids are remembered.
-pub const REMEMBERED: usize = 1_000_000;
+const REMEMBERED: usize = 1_000_000;
 
 /// Runs are merged up to this length, and forgotten whole.
 const LONGEST_RUN: usize = 1 << 16;
@@ -25,6 +25,11 @@ impl RequestId {
     /// request is thus another id, and that write is not dropped.
     pub fn new(id: &str, request: u64) -> Self {
         Self(xxhash_rust::xxh3::xxh3_128_with_seed(id.as_bytes(), request).to_le_bytes())
+    }
+
+    /// The id of one of the several writes that a request takes.
+    pub fn part(self, number: usize) -> Self {
+        Self(xxhash_rust::xxh3::xxh3_128_with_seed(&self.0, number as u64).to_le_bytes())
     }
 }
 

@@ -14,6 +14,7 @@ use super::recovery::Recovered;
 use super::snapshot::Snapshot;
 use super::verify;
 use crate::domain::{Context, Error, Result};
+use crate::files::Temporary;
 
 const STAGING: &str = "lookalike.restoring";
 
@@ -21,6 +22,7 @@ const STAGING: &str = "lookalike.restoring";
 pub struct Restore {
     target: Arc<dyn Disk>,
     staged: Arc<dyn Disk>,
+    _staging: Temporary,
     _locks: [Folder; 2],
 }
 
@@ -29,13 +31,16 @@ impl Restore {
     pub fn begin(folder: &Path) -> Result<Self> {
         let (lock, staging) = (Folder::lock(folder)?, folder.join(STAGING));
         let target = lock.disk();
-        if !staging.exists() && !FileName::all(&*target)?.is_empty() {
+        if staging.exists() {
+            let cleared = remove_orphans(&*target).and_then(|()| Ok(fs::remove_dir_all(&staging)?));
+            cleared.context(|| format!("cannot clear {}", staging.display()))?;
+        } else if !FileName::all(&*target)?.is_empty() {
             return Err(occupied(folder));
         }
+        let made = Temporary::folder_at(&staging).context(|| staging.display())?;
+        target.sync_names()?;
         let inner = Folder::lock(&staging)?;
-        let restore = Self { target, staged: inner.disk(), _locks: [lock, inner] };
-        restore.clear().context(|| format!("cannot clear {}", staging.display()))?;
-        Ok(restore)
+        Ok(Self { target, staged: inner.disk(), _staging: made, _locks: [lock, inner] })
     }
 
     pub fn add(&self, name: &str, contents: &mut dyn Read) -> Result<()> {
@@ -63,40 +68,33 @@ impl Restore {
             return if is_same { Ok(snapshot) } else { Err(occupied(&self.target.path(""))) };
         }
         names.sort_by_key(|name| *name == FileName::Manifest);
-        for name in names.iter().map(FileName::to_string) {
-            if name == manifest {
-                self.target.sync_names()?;
+        Temporary::uninterrupted(|| {
+            for name in names.iter().map(FileName::to_string) {
+                if name == manifest {
+                    self.target.sync_names()?;
+                }
+                fs::rename(self.staged.path(&name), self.target.path(&name))?;
             }
-            fs::rename(self.staged.path(&name), self.target.path(&name))?;
-        }
-        self.target.sync_names()?;
+            self.target.sync_names()
+        })?;
         Ok(snapshot)
-    }
-
-    /// Removes the staged files, and any that reached the folder without their manifest.
-    fn clear(&self) -> Result<()> {
-        let moved = FileName::all(&*self.target)?;
-        if !moved.contains(&FileName::Manifest) {
-            moved.iter().try_for_each(|name| self.target.remove(&name.to_string()))?;
-            self.target.sync_names()?;
-        }
-        let is_ours =
-            |name: &String| FileName::parse(name).is_some() || FileName::is_unfinished(name);
-        Ok(self
-            .staged
-            .names()?
-            .into_iter()
-            .filter(is_ours)
-            .try_for_each(|name| self.staged.remove(&name))?)
     }
 }
 
 impl Drop for Restore {
     fn drop(&mut self) {
-        if self.clear().is_ok() {
-            _ = fs::remove_dir_all(self.target.path(STAGING));
-        }
+        _ = remove_orphans(&*self.target);
     }
+}
+
+/// Removes the files that reached the folder without their manifest.
+fn remove_orphans(target: &dyn Disk) -> Result<()> {
+    let moved = FileName::all(target)?;
+    if !moved.contains(&FileName::Manifest) {
+        moved.iter().try_for_each(|name| target.remove(&name.to_string()))?;
+        target.sync_names()?;
+    }
+    Ok(())
 }
 
 /// Refuses a locked folder in which a restore was interrupted, unless that had all but finished.

@@ -173,6 +173,9 @@ impl Snapshot {
                     Filter::parse(filter)?.ok_or_else(|| Error::invalid("the filter is empty"))?;
                 outcome.deleted = self.edit(*collection)?.delete_where(&filter);
             }
+            Op::DeleteUnchanged { collection, items } => {
+                outcome.deleted = self.edit(*collection)?.delete_unchanged(items);
+            }
         }
         Ok(outcome)
     }

@@ -22,9 +22,6 @@ use crate::metrics::Stage;
 /// How long a background thread sleeps if nothing wakes it.
 const TICK: Duration = Duration::from_secs(1);
 
-/// How long a write on a full disk waits for the space that a deletion is giving back.
-const RECLAIMING: Duration = Duration::from_secs(5);
-
 /// Someone who is waiting for an erasure.
 pub(super) type Waiter = oneshot::Sender<Result<()>>;
 
@@ -173,16 +170,23 @@ impl Writer {
         Ok(outcomes)
     }
 
-    /// Waits until sealing has caught up with the writes, and fails if those that add data cannot
-    /// be taken.
+    /// Backpressure: returns once sealing has caught up with the writes, or is failing.
+    pub fn wait_for_sealer(&self) {
+        let must_wait = |state: &mut State| self.is_behind(state) && state.trouble.is_none();
+        self.changed.wait_while(&mut self.state.lock(), must_wait);
+    }
+
+    fn is_behind(&self, state: &State) -> bool {
+        state.backlog > self.tuning.backlog_limit()
+    }
+
+    /// Fails if the writes that add data cannot be taken, even once deleted data has been reclaimed.
     fn wait_for_room(&self, state: &mut MutexGuard<'_, State>, writes: &[Write]) -> Result<()> {
-        let is_behind = |state: &State| state.backlog > self.tuning.backlog_limit();
-        self.changed.wait_while(state, |state| is_behind(state) && state.trouble.is_none());
         let adding = writes.iter().filter(|write| write.op.adds_data());
         let added: usize = adding.map(|write| write.op.weight()).sum();
         let check = |state: &State| match &state.trouble {
             _ if added == 0 => Ok(()),
-            Some(error) if is_behind(state) => {
+            Some(error) if self.is_behind(state) => {
                 Err(error.clone().context("earlier ones cannot be sealed"))
             }
             // The new writes go into the log, and then with the backlog into files.
@@ -192,7 +196,8 @@ impl Writer {
             self.reclaim(state);
             let is_reclaiming =
                 |state: &mut State| state.erasure.requested || state.erasure.running;
-            let patience = if state.erasure.stopped { Duration::ZERO } else { RECLAIMING };
+            let patience =
+                if state.erasure.stopped { Duration::ZERO } else { self.tuning.reclaim_wait };
             self.changed.wait_while_for(state, is_reclaiming, patience);
             check(state).context(|| NOT_STORED)?;
         }

@@ -68,6 +68,7 @@ pub struct Plan {
     pub limits: Limits,
 }
 
+#[cfg(test)]
 impl Settings {
     pub fn new(method: Method, backbone: Backbone, bits: Width) -> Self {
         Self {

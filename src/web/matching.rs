@@ -26,9 +26,10 @@ pub(super) async fn find(engine: Arc<Engine>, mut given: Parameters, body: Bytes
     given.finish()?;
     let started = Instant::now();
     let found = engine.find_matches(request.into()).await?.pop().expect("there was one picture")?;
-    let v1::MatchResult { matches, flat, source: sent, quality, .. } = found.into();
+    let v1::MatchResult { matches, flat, source: sent, quality, unverified_ids, .. } = found.into();
     let mut reply = json!({
         "matches": matches.into_iter().map(one_match).collect_vec(),
+        "unverified_ids": unverified_ids,
         "flat": flat,
         "source": sent.as_ref().map(source),
         "milliseconds": started.elapsed().as_micros() as f64 / 1e3,

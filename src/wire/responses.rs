@@ -79,9 +79,16 @@ impl From<Vec<Result<Matches>>> for v1::MatchResponse {
 }
 
 impl From<Matches> for v1::MatchResult {
-    fn from(Matches { matches, flat, source, quality }: Matches) -> Self {
+    fn from(Matches { matches, flat, source, quality, unverified }: Matches) -> Self {
         let (source, quality) = (source.map(Into::into), quality.map(u32::from));
-        Self { matches: all(matches), error: None, flat, source, quality }
+        Self {
+            matches: all(matches),
+            error: None,
+            flat,
+            source,
+            quality,
+            unverified_ids: all(unverified),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-"""`az://` and `gs://` on emulators, which two variables name. The binary needs those features."""
+"""`az://` and `gs://` on emulators, which two variables name."""
 
 import base64
 import email.utils

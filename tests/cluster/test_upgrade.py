@@ -40,6 +40,8 @@ def test_a_rolling_upgrade_under_writes_loses_none(site):
         upgrade(nodes[2])
         wait_for(lambda: "waiting for every shard" in nodes[2].log.read_text(), nodes[2].process)
         ledger.await_writes(20)
+        with pytest.raises(grpc.RpcError, match="waiting for every shard"):
+            nodes[2].call("Delete", ids=["nobody"])
         assert not nodes[2].is_ready() and nodes[0].is_ready()
 
         nodes[3].wipe()

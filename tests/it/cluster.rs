@@ -2,17 +2,17 @@
 
 use std::fs;
 use std::net::TcpListener;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use futures::TryStreamExt;
 use lookalike::client::Client;
 use lookalike::wire::v1::*;
-use prost::Message;
 use rand::{Rng, SeedableRng};
 use serde_json::json;
 use tonic::Code;
 
 use crate::api::duplicates::groups;
+use crate::support::fixtures::{check_answers, files};
 use crate::support::process::{Home, Server};
 use crate::support::requests::*;
 
@@ -123,41 +123,16 @@ async fn a_restored_backup_is_served_with_pictures_encoded_by_another_node() {
     assert_eq!(added[0]["copy_of"], json!(home.path("photos/2.jpg")));
 }
 
-fn files(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    paths.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
-}
-
-/// Makes each call that the release with format 1 answered, and expects the same answer.
 async fn check_old_answers(client: &Client) {
-    let lines = include_str!("../fixtures/format-1-bucket/answers.jsonl").lines();
-    for line in lines.map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()) {
-        let bytes = |name| hex::decode(line[name].as_str().unwrap()).unwrap();
-        macro_rules! check {
-            ($service:ident.$method:ident, $request:ty) => {{
-                let request = <$request>::decode(&*bytes("request")).unwrap();
-                let answer = client.$service().$method(request).await.unwrap().into_inner();
-                assert_eq!(answer, Message::decode(&*bytes("response")).unwrap());
-            }};
-        }
-        match line["method"].as_str().unwrap() {
-            "ListCollections" => check!(collections.list_collections, ListCollectionsRequest),
-            "List" => check!(image_search.list, ListRequest),
-            "Get" => check!(image_search.get, GetRequest),
-            "Search" => check!(image_search.search, SearchRequest),
-            other => panic!("{other}"),
-        }
-    }
+    check_answers(client, "format-1-bucket/answers.jsonl").await;
 }
 
 #[tokio::test]
 async fn a_bucket_of_format_1_opens_whole_and_is_fenced_and_rewritten() {
     let home = Home::new();
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1-bucket");
-    for file in files(&fixture.join("bucket")) {
-        home.write(file.strip_prefix(&fixture).unwrap(), fs::read(&file).unwrap());
-    }
-    let (bucket, count) = (home.path("bucket"), files(&fixture.join("bucket")).len());
+    home.copy_fixture("format-1-bucket/bucket", "bucket");
+    let bucket = home.path("bucket");
+    let count = files(&bucket).len();
     home.ok(&format!("backup old.tar --store 'file://{}'", bucket.display()));
     assert_eq!(files(&bucket).len(), count);
     home.ok("restore old.tar --data restored");

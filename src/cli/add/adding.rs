@@ -1,6 +1,6 @@
 //! Brings a collection up to date with the files of a walk.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
@@ -28,6 +28,8 @@ pub struct Adding<'a> {
     pub id_prefix: Option<&'a str>,
     pub max_bytes: u64,
     pub skip_copies: bool,
+    /// Whether unchanged files are encoded too.
+    pub force: bool,
     /// Whether an item whose file has gone may pass to a new file.
     pub follows_moves: bool,
 }
@@ -60,8 +62,17 @@ impl<'a> Adding<'a> {
             id_prefix,
             max_bytes,
             skip_copies: false,
+            force: false,
             follows_moves: false,
         }
+    }
+
+    /// Takes a file that has several names once, unless the collection has more of them already.
+    pub async fn merge_hard_links(&self, walk: Walk) -> Result<Walk> {
+        let linked = walk.files.iter().filter(|file| file.has_hard_links());
+        let stored = self.get(linked.map(|file| self.id(file)).collect_vec(), false).await?;
+        let stored: HashSet<_> = stored.into_iter().map(|item| item.id).collect();
+        Ok(walk.merge_hard_links_but(|file| stored.contains(&self.id(file))))
     }
 
     pub async fn add(&self, walk: &mut Walk, output: &Output) -> Result<Summary> {
@@ -191,7 +202,7 @@ impl<'a> Adding<'a> {
             let changes = files.iter().filter_map(|file| {
                 let (id, stamp) = (self.id(file), Stamp::of_file(file));
                 let before = stored.remove(&id);
-                (before.as_ref().and_then(Stamp::of_item) != Some(stamp)).then(|| {
+                (self.force || before.as_ref().and_then(Stamp::of_item) != Some(stamp)).then(|| {
                     let is_new = before.is_none();
                     let attributes = stamp.put_on(before.and_then(|item| item.attributes));
                     Change {

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 pub use adding::Adding;
 use clap::Args;
-pub use stamp::BYTES;
+pub use stamp::{BYTES, Stamp};
 
 use super::collection::prepare_for_pictures;
 use super::output::{Output, note_missing};
@@ -37,7 +37,11 @@ pub struct Add {
     #[arg(long, conflicts_with = "no_thumbnails")]
     skip_copies: bool,
 
-    /// Make the collection without thumbnails, which take about 12 kB a picture
+    /// Encode unchanged files again too, as after turning thumbnails on; their attributes stay
+    #[arg(long)]
+    force: bool,
+
+    /// Make the collection without thumbnails, which take about 10 kB a photo and more for pages
     #[arg(long)]
     no_thumbnails: bool,
 
@@ -53,7 +57,7 @@ pub struct Add {
 
 impl Add {
     pub async fn run(self, output: &Output) -> Result<()> {
-        let mut walk = self.walking.walk(&self.paths)?.merge_hard_links();
+        let walk = self.walking.walk(&self.paths)?;
         if self.prune {
             prune::check_prunable(&walk, self.id_prefix.as_deref())?;
         }
@@ -76,9 +80,11 @@ impl Add {
             id_prefix: self.id_prefix.as_deref(),
             max_bytes,
             skip_copies: self.skip_copies,
+            force: self.force,
             // Only --prune says that no other folder shares the prefix.
             follows_moves: self.id_prefix.is_none() || self.prune,
         };
+        let mut walk = adding.merge_hard_links(walk).await?;
         let mut summary = adding.add(&mut walk, output).await?;
         let pruned = if self.prune { adding.prune(&walk).await? } else { Default::default() };
         summary.pruned = pruned.deleted;

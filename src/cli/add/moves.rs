@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
@@ -13,7 +13,7 @@ use super::stamp::{BYTES, Stamp};
 use crate::blocking;
 use crate::cli::progress::Bar;
 use crate::domain::{Progress, Result, Unit};
-use crate::files::{Found, Walk, id_to_path, is_missing, path_to_id, surviving_folder};
+use crate::files::{Found, Walk, id_to_path, is_bare, is_missing, path_to_id, surviving_folder};
 use crate::wire::v1::{
     AttributeUpdate, Item, ListRequest, RenameRequest, Renaming, SetAttributesRequest,
 };
@@ -97,7 +97,22 @@ impl Adding<'_> {
         copies: &mut Vec<(Change, String)>,
     ) -> Result<Vec<Change>> {
         let originals = self.get(copies.iter().map(|(_, of)| of.clone()).unique(), false).await?;
-        let gone = originals.into_iter().filter(|item| self.gone_from(walk, item).is_some());
+        let stamps: HashSet<_> =
+            copies.iter().map(|(copy, of)| (of, Stamp::of_file(&copy.file))).collect();
+        let has_gone = |item: &Item| {
+            // A file that was moved here from any other folder has the same size and time.
+            let path = id_to_path(&item.id);
+            let was_moved = Stamp::of_item(item)
+                .is_some_and(|stamp| stamps.contains(&(&item.id, stamp)))
+                && self.id_prefix.is_none()
+                && path.is_absolute()
+                && is_missing(&path);
+            let is_mounted =
+                |place: &PathBuf| surviving_folder(place).is_none_or(|at| !is_bare(at));
+            was_moved
+                || self.gone_from(walk, item).is_some_and(|places| places.iter().all(is_mounted))
+        };
+        let gone = originals.into_iter().filter(has_gone);
         let gone: HashMap<_, _> = gone.map(|item| (item.id.clone(), item)).collect();
         let orphans = copies.extract_if(.., |(_, of)| gone.contains_key(of)).collect_vec();
 

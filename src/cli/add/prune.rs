@@ -80,7 +80,11 @@ impl Adding<'_> {
                 .into_iter()
                 .collect(),
         };
-        let is_gone = |path: &PathBuf| !walk.skipped.may_hide(path) && is_missing(path);
+        // A link to a disk that is not mounted may have been excluded, and so not have been tried.
+        let is_cut_off = |above: &Path| above.is_symlink() && !above.exists();
+        let is_gone = |path: &PathBuf| {
+            !walk.skipped.may_hide(path) && is_missing(path) && !path.ancestors().any(is_cut_off)
+        };
         (!places.is_empty() && places.iter().all(is_gone)).then_some(places)
     }
 

@@ -1,6 +1,7 @@
 //! The two attributes by which a file is known to be unchanged.
 
-use std::time::UNIX_EPOCH;
+use std::path::Path;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use prost_types::Struct;
 use prost_types::value::Kind;
@@ -24,11 +25,20 @@ impl Stamp {
     }
 
     pub fn of_file(file: &Found) -> Self {
-        let modified = match file.modified.duration_since(UNIX_EPOCH) {
+        Self::at(file.size, file.modified)
+    }
+
+    pub fn of_path(path: &Path) -> Option<Self> {
+        let file = path.metadata().ok()?;
+        Some(Self::at(file.len(), file.modified().ok()?))
+    }
+
+    fn at(size: u64, modified: SystemTime) -> Self {
+        let modified = match modified.duration_since(UNIX_EPOCH) {
             Ok(after) => after.as_secs_f64(),
             Err(before) => -before.duration().as_secs_f64(),
         };
-        Self::new(file.size, modified)
+        Self::new(size, modified)
     }
 
     /// `None` unless `add` made the item.

@@ -7,8 +7,10 @@ use std::path::Path;
 
 use super::group::{Group, Member};
 use super::links::LocalFile;
+use crate::cli::add::Stamp;
 use crate::domain::{Error, Result};
-use crate::files::{Replacement, id_to_path, path_to_id};
+use crate::files::{Replacement, id_to_path, is_missing, path_to_id, surviving_folder};
+use crate::wire::v1::Item;
 use crate::wire::v1::duplicate_group::Kind;
 
 pub struct KeepList {
@@ -18,6 +20,8 @@ pub struct KeepList {
     is_against: bool,
     /// Each copy that may go, with the ids of its originals.
     copies: HashMap<String, Vec<String>>,
+    /// The ids of the files that have changed since they were added.
+    changed: HashSet<String>,
 }
 
 impl KeepList {
@@ -27,6 +31,7 @@ impl KeepList {
             ends_with_null,
             is_against,
             copies: HashMap::new(),
+            changed: HashSet::new(),
         })
     }
 
@@ -41,12 +46,27 @@ impl KeepList {
         Err(Error::invalid(format!("the name {name:?} would break the keep-list in two; {remedy}")))
     }
 
+    /// Compares an item with its file. It must come before the groups.
+    pub fn note_item(&mut self, item: &Item) {
+        let path = id_to_path(&item.id);
+        let now = path.is_absolute().then(|| Stamp::of_path(&path)).flatten();
+        if Stamp::of_item(item).zip(now).is_some_and(|(then, now)| then != now) {
+            self.changed.insert(item.id.clone());
+        }
+    }
+
     pub fn note(&mut self, group: &Group) {
         let (Kind::Copy, [first, rest @ ..]) = (group.kind, &group.members[..]) else { return };
+        let changed = &self.changed;
+        let is_as_added =
+            |member: &Member| Some(has_its_size(member)? && !changed.contains(&member.id));
         if self.is_against {
-            if is_as_added(first) != Some(false) {
-                self.copies
-                    .insert(first.id.clone(), rest.iter().map(|other| other.id.clone()).collect());
+            let is_there =
+                |other: &&Member| is_as_added(other) != Some(false) && !has_gone(&other.id);
+            let originals: Vec<_> =
+                rest.iter().filter(is_there).map(|other| other.id.clone()).collect();
+            if is_as_added(first) != Some(false) && !originals.is_empty() {
+                self.copies.insert(first.id.clone(), originals);
             }
             return;
         }
@@ -60,11 +80,17 @@ impl KeepList {
 
     /// Lists every one of `names` that is not a copy. Returns how many those are.
     pub fn write(mut self, names: &[String]) -> Result<u64> {
-        // Where two sets overlap, two files can each be the other's original.
+        // Where two sets overlap, two files can each be the other's original, or be one file.
+        let key_of = |id: &String| Some(LocalFile::of(id)?.key);
+        let keys: HashSet<_> = self.copies.keys().filter_map(key_of).collect();
+        let ours: HashSet<_> = names.iter().collect();
         let stays = |original: &String| {
             let real = id_to_path(original).canonicalize();
-            !self.copies.contains_key(original)
-                && !real.is_ok_and(|real| self.copies.contains_key(&path_to_id(&real)))
+            let is_a_copy = self.copies.contains_key(original)
+                || real.is_ok_and(|real| self.copies.contains_key(&path_to_id(&real)))
+                || ours.contains(original)
+                    && key_of(original).is_some_and(|key| keys.contains(&key));
+            !is_a_copy
         };
         let may_go = self.copies.iter().filter(|(_, originals)| originals.iter().any(stays));
         let mut files: HashSet<_> =
@@ -95,7 +121,14 @@ impl KeepList {
 }
 
 /// Whether a member's file still has the size that it was added with, if it is a file here at all.
-fn is_as_added(member: &Member) -> Option<bool> {
+fn has_its_size(member: &Member) -> Option<bool> {
     let size = LocalFile::of(&member.id)?.size;
     Some(member.source.as_ref().is_none_or(|source| source.size_bytes == size))
+}
+
+/// Whether an id is the path of a file that was on this machine, and is no longer.
+fn has_gone(id: &str) -> bool {
+    let path = id_to_path(id);
+    let was_here = surviving_folder(&path).is_some_and(|folder| folder.parent().is_some());
+    path.is_absolute() && was_here && is_missing(&path)
 }

@@ -32,8 +32,8 @@ use crate::files::{Reason, Replacement, Temporary, Walk, path_to_id};
 use crate::model;
 use crate::wire::v1::{Collection, FindDuplicatesRequest, ListRequest, MatchRequest};
 
-/// The most that `Match` gives for a picture.
-const MOST_MATCHES: u32 = 100;
+/// The matches of a file in the other set. `Match` verifies a few more candidates than this.
+const MOST_MATCHES: u32 = 20;
 
 /// Find copies, edits and similar pictures, in folders or in a collection. No file is moved or deleted
 #[derive(Args)]
@@ -133,20 +133,18 @@ impl Duplicates {
             Some(other) => Some(client.resolve(other).await?),
             None => None,
         };
-        self.compare(&client, &own, against.clone(), &mut findings).await?;
-
         let mut names = Vec::new();
-        if findings.keep_list.is_some() {
-            let listing = ListRequest {
-                collection: own.name.clone(),
-                page_size: u32::MAX,
-                ..Default::default()
-            };
-            let ids = client
-                .list_pages(listing)
-                .map_ok(|page| page.into_iter().map(|item| item.id).collect_vec());
-            names = ids.try_concat().await?;
+        if let Some(list) = &mut findings.keep_list {
+            let (collection, page_size) = (own.name.clone(), u32::MAX);
+            let pages =
+                client.list_pages(ListRequest { collection, page_size, ..Default::default() });
+            let mut pages = std::pin::pin!(pages);
+            while let Some(page) = pages.try_next().await? {
+                page.iter().for_each(|item| list.note_item(item));
+                names.extend(page.into_iter().map(|item| item.id));
+            }
         }
+        self.compare(&client, &own, against.clone(), &mut findings).await?;
         let pictures = Pictures {
             client: &client,
             own: Set::Collection(&own.name),

@@ -51,7 +51,8 @@ async fn has_one_winner<F: Future<Output = Result<bool>>>(
     let mut won = try_join_all((first..first + RACERS).map(&write)).await?;
     won.push(write(first + RACERS).await?);
     let kept = objects.get(name).await?;
-    // A winner whose answer was lost is told, when it tries again, that it lost.
+    // There may be no winner among the racers: a store can refuse all who collide, and one whose
+    // answer was lost is told, when it tries again, that it lost.
     let mut winners = (first..).zip(won).filter(|&(_, won)| won);
-    Ok(winners.all(|(racer, _)| racer < first + RACERS && kept.as_deref() == Some(&[racer])))
+    Ok(winners.all(|(racer, _)| kept.as_deref() == Some(&[racer])))
 }

@@ -91,6 +91,7 @@ impl OldBucket {
                 self.log.put(&name(batch.follows), fence()).await
             };
             for_each(batches, 16, overwrite).await?;
+            self.log.discard_unfinished(|_| true).await?;
             self.top.put(RECLAIMED, end.to_string().into()).await?;
         }
         let archives = self.archives().await?;

@@ -130,6 +130,9 @@ impl Log {
                 return Ok(next);
             }
         }
+        if self.seen.lock().is_replaced {
+            self.check_bucket().await?;
+        }
         let name = name(sequence);
         let batch = self.batches.get(&name).await?.map(|object| Batch::decode(&object));
         let is_vouched =
@@ -249,13 +252,22 @@ impl Log {
 
     /// Reads the root, and checks that this is not an older copy of the bucket either.
     async fn check_bucket(&self) -> Result<Root> {
-        let newest = self.seen.lock().newest.map(|(follows, _)| follows);
+        let (newest, is_replaced) = {
+            let seen = self.seen.lock();
+            (seen.newest, seen.is_replaced)
+        };
         let lost = async {
-            let Some(follows) = newest.filter(|&follows| follows >= self.known_root().reclaimed)
-            else {
-                return Ok(None);
+            let kept = newest.filter(|&(follows, _)| follows >= self.known_root().reclaimed);
+            let Some((follows, id)) = kept else { return Ok(None) };
+            // An older copy that has since been written to has another batch by this name.
+            let is_there = if is_replaced {
+                let object = self.batches.get(&name(follows)).await?;
+                object
+                    .is_some_and(|object| Batch::decode(&object).is_ok_and(|batch| batch.id == id))
+            } else {
+                self.batches.size(&name(follows)).await?.is_some()
             };
-            Ok(self.batches.size(&name(follows)).await?.is_none().then_some(follows))
+            Ok((!is_there).then_some(follows))
         };
         let (mut root, lost) = tokio::try_join!(self.root(), lost)?;
         if let Some(follows) = lost {

@@ -62,7 +62,7 @@ pub struct Overlap {
 }
 
 impl Overlap {
-    pub(super) const WHOLE: Self = {
+    pub const WHOLE: Self = {
         let whole = Region { left: 0.0, top: 0.0, right: 1.0, bottom: 1.0 };
         Self { score: 1.0, in_query: whole, in_item: whole, mirrored: false }
     };

@@ -33,6 +33,7 @@ pub(in crate::store) enum StoredOp<'a, I> {
     SetAttributes { collection: u64, updates: Vec<(&'a str, StoredAttributes<'a>)> },
     Delete { collection: u64, ids: Vec<&'a str> },
     DeleteWhere { collection: u64, filter: &'a str },
+    DeleteUnchanged { collection: u64, items: Vec<I> },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -109,6 +110,10 @@ impl<'a> From<&'a Write> for StoredWrite<'a> {
             Op::DeleteWhere { collection, filter } => {
                 StoredOp::DeleteWhere { collection: *collection, filter }
             }
+            Op::DeleteUnchanged { collection, items } => StoredOp::DeleteUnchanged {
+                collection: *collection,
+                items: items.iter().map(StoredItem::from).collect(),
+            },
         };
         Self { request: write.request.map(|id| id.0), op, extensions: Extensions::default() }
     }
@@ -119,7 +124,7 @@ impl TryFrom<StoredWrite<'_>> for Write {
 
     fn try_from(stored: StoredWrite<'_>) -> Result<Self> {
         stored.extensions.skip()?;
-        Ok(Self { op: stored.op.read(StoredItem::read)?, request: stored.request.map(RequestId) })
+        Ok(Self::new(stored.op.read(StoredItem::read)?, stored.request.map(RequestId)))
     }
 }
 
@@ -158,6 +163,10 @@ impl<I> StoredOp<'_, I> {
             Self::DeleteWhere { collection, filter } => {
                 Op::DeleteWhere { collection, filter: filter.into() }
             }
+            Self::DeleteUnchanged { collection, items } => Op::DeleteUnchanged {
+                collection,
+                items: items.into_iter().map(read_item).collect::<Result<_>>()?,
+            },
         })
     }
 }

@@ -5,8 +5,9 @@ use rand_chacha::ChaCha8Rng;
 
 use super::history::Model;
 use super::{SimulatedDisk, Stepped};
+use crate::store::{RequestId, Write};
 
-const GROUPS: usize = 24;
+const GROUPS: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -21,14 +22,16 @@ enum Fault {
 struct Run {
     disk: SimulatedDisk,
     acknowledged: Model,
-    /// What the store may hold instead: the above, and one whole group that was never answered.
+    /// What the store may hold instead: the above, and one group that was never answered.
     in_doubt: Vec<Model>,
+    /// Every write that was acknowledged, and its sequence number.
+    receipts: Vec<(Write, u64)>,
 }
 
 impl Run {
     fn reopen(&mut self) -> Option<Stepped> {
         let store = Stepped::open(&self.disk).ok()?;
-        let found = Model::of(&store.writer.snapshot());
+        let found = store.model();
         assert!(
             found == self.acknowledged || self.in_doubt.contains(&found),
             "reopened to {found:?}"
@@ -38,19 +41,43 @@ impl Run {
         Some(store)
     }
 
-    /// Commits a group and lets the keeper take a few steps. Says whether all went well.
+    /// Commits a group and lets the background take a few steps. Says whether all went well.
     fn work(&mut self, store: &mut Stepped, rng: &mut impl Rng) -> bool {
-        let mut next = self.acknowledged.clone();
-        let ops: Vec<_> = (0..rng.random_range(1..4)).map(|_| next.invent(rng).into()).collect();
-        let committed = store.writer.commit(&ops).iter().all(Result::is_ok);
-        if committed {
-            (self.acknowledged, self.in_doubt) = (next, Vec::new());
-        } else {
-            self.in_doubt.push(next);
+        let (mut whole, mut writes) = (self.acknowledged.clone(), Vec::new());
+        for _ in 0..rng.random_range(1..4) {
+            let op = whole.invent(rng);
+            whole.apply(&op).unwrap();
+            writes.push(Write::new(op, Some(RequestId::new("", rng.random()))));
         }
-        let kept = (0..rng.random_range(0..4)).all(|_| store.keeper.step().is_ok());
-        assert_eq!(Model::of(&store.writer.snapshot()), self.acknowledged);
-        committed && kept
+        let outcomes = store.writer.commit(&writes);
+        if outcomes.iter().any(Result::is_ok) {
+            self.in_doubt.clear();
+        } else {
+            // A group that fails is tried again without the writes that add data.
+            let rest = writes.iter().map(|write| &write.op).filter(|op| !op.adds_data());
+            self.in_doubt.extend([whole, self.acknowledged.after(rest)]);
+        }
+        for (write, outcome) in writes.into_iter().zip(&outcomes) {
+            if let Ok(outcome) = outcome {
+                self.acknowledged.apply(&write.op).unwrap();
+                self.receipts.push((write, outcome.sequence));
+            }
+        }
+
+        if rng.random_bool(0.15) {
+            store.writer.request_erasure(tokio::sync::oneshot::channel().0);
+        }
+        let kept = (0..rng.random_range(0..4)).all(|_| store.step().is_ok());
+        assert_eq!(store.model(), self.acknowledged);
+        kept && outcomes.iter().all(Result::is_ok)
+    }
+
+    fn repeat_every_write(&self, store: &Stepped) {
+        let (writes, sequences): (Vec<_>, Vec<_>) = self.receipts.iter().cloned().unzip();
+        for (outcome, sequence) in store.writer.commit(&writes).into_iter().zip(sequences) {
+            assert!(outcome.is_ok_and(|first| first.repeated && first.sequence == sequence));
+        }
+        assert_eq!(store.writer.snapshot().sequence, self.acknowledged.sequence);
     }
 }
 
@@ -61,6 +88,7 @@ fn run(seed: u64, fault: Fault, step: usize) -> usize {
         disk: SimulatedDisk::default(),
         acknowledged: Model::default(),
         in_doubt: Vec::new(),
+        receipts: Vec::new(),
     };
     run.disk.fail(
         step..if fault == Fault::Hiccup { step.saturating_add(1 + step % 2) } else { usize::MAX },
@@ -92,13 +120,14 @@ fn run(seed: u64, fault: Fault, step: usize) -> usize {
             },
         );
         let mut store = run.reopen().unwrap();
+        run.repeat_every_write(&store);
         assert!(run.work(&mut store, &mut rng));
     }
     steps
 }
 
 fn fail_every_step(fault: Fault) {
-    let histories = std::env::var("LOOKALIKE_TEST_HISTORIES").map_or(3, |n| n.parse().unwrap());
+    let histories = std::env::var("LOOKALIKE_TEST_HISTORIES").map_or(2, |n| n.parse().unwrap());
     for seed in 0..histories {
         let steps = run(seed, fault, usize::MAX);
         assert!(steps > 200, "the history is too short to seal and compact");

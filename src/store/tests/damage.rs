@@ -2,15 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use super::history::{Model, create, item};
+use super::history::{Model, create, delete, item, pictured, put};
 use super::{SimulatedDisk, Stepped};
 use crate::domain::{Attributes, Error, ErrorKind};
-use crate::store::Op;
+use crate::store::format::FileName;
+use crate::store::manifest::Manifest;
+use crate::store::segment::{Outline, Row, Segment, build};
+use crate::store::{Magic, Op, RequestId, Write};
 
 /// The bytes of the empty frame that follows each sync.
 const VOUCHER: usize = 24;
 
 type Files = BTreeMap<String, Vec<u8>>;
+
+/// The files that opening a store reads.
+fn checked(files: &Files) -> impl Iterator<Item = &String> {
+    files.keys().filter(|name| !name.ends_with(".blobs") && !name.ends_with(".reserve"))
+}
 
 /// A store with every kind of file, and what it holds before and after its last write.
 fn sample() -> (Files, Model, Model) {
@@ -21,20 +29,18 @@ fn sample() -> (Files, Model, Model) {
         items: numbers.map(|n| item(n, n as u8, Attributes::default())).collect(),
     };
     store.commit(create("a"));
-    store.commit(put(0..200));
+    let first = Write::new(put(0..200), Some(RequestId::new("first", 0)));
+    store.writer.commit(&[first]).remove(0).unwrap();
     store.settle();
-    (0..4).for_each(|n| store.commit(put(n..n + 1)));
+    (0..4).for_each(|n| store.commit(delete(1, [n])));
     store.settle();
     store.commit(put(300..302));
     let before = Model::of(&store.writer.snapshot());
     store.commit(put(302..304));
 
     let mut files = disk.contents();
-    files.insert(
-        crate::store::model_name("abc", b"weights").unwrap().to_string(),
-        b"weights".into(),
-    );
-    for ending in ["manifest", "log", "segment", "dead", "onnx"] {
+    files.insert(FileName::of_model("abc", b"weights").unwrap().to_string(), b"weights".into());
+    for ending in ["manifest", "log", "segment", "dead", "requests", "onnx"] {
         assert!(files.keys().any(|name| name.ends_with(ending)), "no {ending} file");
     }
     (files, before, Model::of(&store.writer.snapshot()))
@@ -52,7 +58,8 @@ fn open(files: &Files, change: impl FnOnce(&mut Files)) -> Result<Model, Error> 
 #[test]
 fn a_flipped_bit_anywhere_is_reported_with_its_file() {
     let (files, _, whole) = sample();
-    for (name, bytes) in &files {
+    for name in checked(&files) {
+        let bytes = &files[name];
         for at in 0..bytes.len() {
             let opened = open(&files, |files| files.get_mut(name).unwrap()[at] ^= 1 << (at % 8));
             if name.ends_with(".log") && at >= bytes.len() - VOUCHER {
@@ -68,7 +75,7 @@ fn a_flipped_bit_anywhere_is_reported_with_its_file() {
 #[test]
 fn a_missing_shortened_or_swapped_file_is_reported() {
     let (files, ..) = sample();
-    for name in files.keys().filter(|name| !name.ends_with(".onnx")) {
+    for name in checked(&files).filter(|name| !name.ends_with(".onnx")) {
         let mut errors = vec![open(&files, |files| _ = files.remove(name))];
         errors.push(open(&files, |files| files.get_mut(name).unwrap().clear()));
         if !name.ends_with(".log") {
@@ -100,7 +107,7 @@ fn a_torn_tail_loses_only_the_write_that_it_tore() {
 #[test]
 fn a_newer_format_is_refused_untouched() {
     let (files, ..) = sample();
-    for name in files.keys().filter(|name| !name.ends_with(".onnx")) {
+    for name in checked(&files).filter(|name| !name.ends_with(".onnx")) {
         let error = open(&files, |files| files.get_mut(name).unwrap()[8] = 3).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Precondition);
         assert!(
@@ -108,6 +115,60 @@ fn a_newer_format_is_refused_untouched() {
             "{error}"
         );
     }
+}
+
+#[test]
+fn an_unknown_section_is_skipped_if_its_tag_is_odd_and_refused_if_even() {
+    let item = pictured(1, 0);
+    let rows = [Row { id: &item.id, code: &item.code, attributes: &item.attributes, blob_key: 0 }];
+    let open = |tag| {
+        let mut draft = build(crate::domain::Width::new(8).unwrap(), &rows).unwrap();
+        draft.add_tagged(tag, b"from a later release");
+        Segment::open(draft.to_buffer(), None, Outline::read).map(|segment| segment.id(0))
+    };
+    assert_eq!(open(101), Ok(item.id.clone()));
+    assert_eq!(open(100).unwrap_err().kind(), ErrorKind::Precondition);
+}
+
+#[test]
+fn an_unknown_field_of_the_manifest_is_skipped_unless_it_is_required() {
+    let (files, _, whole) = sample();
+    let with = |field: &str, value: serde_json::Value| {
+        let (manifest, _) = Manifest::read(&SimulatedDisk::holding(files.clone())).unwrap();
+        let mut json = serde_json::to_value(manifest).unwrap();
+        json[field] = value;
+        let bytes = Magic::MANIFEST.encode(|out| Ok(serde_json::to_writer(out, &json)?));
+        open(&files, |files| _ = files.insert(FileName::Manifest.to_string(), bytes))
+    };
+    assert_eq!(with("centres", 7.into()), Ok(whole));
+    assert!(with("requires", ["centres"].into()).unwrap_err().message().contains("newer release"));
+}
+
+#[test]
+fn a_damaged_collection_holds_up_no_other() {
+    let mut store = Stepped::new();
+    for (id, name) in [(1, "a"), (3, "b")] {
+        store.commit(create(name));
+        store.commit(put(id, (0..100).map(|n| pictured(n, 10))));
+    }
+    store.flush();
+    // The simulated disk has no mappings, so the segment is given a checksum that it does not have.
+    let spoil = |collection: &mut crate::store::Collection| {
+        let old = collection.parts[0].segment.clone();
+        let bytes = crate::store::buffer::Buffer::copy_of(old.bytes());
+        let mut segment = Segment::open(bytes, old.file, Outline::read).unwrap();
+        segment.file.iter_mut().for_each(|file| file.checksum ^= 1);
+        collection.parts[0].segment = segment.into();
+    };
+    store.writer.rearrange(1, spoil);
+    [1, 3].into_iter().for_each(|id| store.commit(delete(id, 0..50)));
+    store.flush();
+
+    let failures = (0..20).filter(|_| store.step().is_err()).count();
+    assert_eq!(failures, 1);
+    assert_eq!(store.collection("a").intact().unwrap_err().kind(), ErrorKind::Corrupt);
+    assert!(!store.collection("b").has_deleted_data());
+    assert!(store.erase().unwrap_err().message().contains("the collection a"));
 }
 
 #[test]

@@ -25,9 +25,27 @@ pub fn create(text: &str) -> Op {
 pub fn item(number: u32, code: u8, attributes: Attributes) -> Item {
     let thumbnail = vec![number as u8; (number % 4 * u32::from(code % 2)) as usize];
     let blobs =
-        (!thumbnail.is_empty()).then_some((BlobKind::LIKENESS, thumbnail)).into_iter().collect();
+        (!thumbnail.is_empty()).then_some((BlobKind::THUMBNAIL, thumbnail)).into_iter().collect();
     let code = Code::new(vec![code], Width::new(8).unwrap()).unwrap();
     Item { id: Id::new(format!("item-{number}")).unwrap(), code, attributes, blobs }
+}
+
+/// With a thumbnail of so many bytes, each of which is its number.
+pub fn pictured(number: u32, bytes: usize) -> Item {
+    let blobs = [(BlobKind::THUMBNAIL, vec![number as u8; bytes])].into_iter().collect();
+    Item { blobs, ..item(number, number as u8, Attributes::default()) }
+}
+
+pub fn put(collection: CollectionId, items: impl IntoIterator<Item = Item>) -> Op {
+    Op::Put { collection, items: items.into_iter().collect() }
+}
+
+pub fn delete(collection: CollectionId, numbers: impl IntoIterator<Item = u32>) -> Op {
+    Op::Delete { collection, ids: numbers.into_iter().map(|n| pictured(n, 0).id).collect() }
+}
+
+pub fn drop_collection(text: &str) -> Op {
+    Op::Drop { name: name(text) }
 }
 
 fn attributes(rng: &mut impl Rng) -> Attributes {
@@ -47,59 +65,74 @@ impl Model {
                     assert!(held.insert(item.id.clone(), item).is_none(), "an id is live twice");
                 }
             }
+            assert_eq!(collection.blobs.live, collection.live_keys().len());
         }
         Self { sequence: snapshot.sequence, names: (*snapshot.names).clone(), items }
     }
 
-    /// Makes up a write that is valid now, and applies it here.
-    pub fn invent(&mut self, rng: &mut impl Rng) -> Op {
-        self.sequence += 1;
+    pub fn items(&self) -> impl Iterator<Item = &Item> {
+        self.items.values().flat_map(BTreeMap::values)
+    }
+
+    /// Makes up a write that is valid now.
+    pub fn invent(&self, rng: &mut impl Rng) -> Op {
         let own = ["a", "b"][usize::from(rng.random_bool(0.2))];
-        let Some(&collection) = self.names.get(&name(own)) else {
-            self.names.insert(name(own), self.sequence);
-            self.items.insert(self.sequence, BTreeMap::new());
-            return create(own);
-        };
-        let items = self.items.get_mut(&collection).unwrap();
+        let Some(&collection) = self.names.get(&name(own)) else { return create(own) };
         let count = rng.random_range(1..40);
-        let some_items = (0..count)
+        let items = (0..count)
             .map(|_| item(rng.random_range(0..150), rng.random_range(0..2), attributes(rng)));
-        let some_items: Vec<_> = some_items.collect();
+        let items = items.collect::<Vec<_>>().into_iter();
         match rng.random_range(0..20) {
-            0 if self.names.get(&name("alias")) != Some(&collection) => {
-                self.names.remove(&name(own));
-                self.items.remove(&collection);
-                Op::Drop { name: name(own) }
-            }
-            0 | 1 => {
-                self.names.insert(name("alias"), collection);
-                Op::SetAlias { alias: name("alias"), collection: name(own), replace: false }
-            }
-            2 | 3 => {
-                items.retain(|_, item| {
-                    item.attributes.values().get("n") != Some(&Value::Number(3.0))
-                });
-                Op::DeleteWhere { collection, filter: "n = 3".into() }
-            }
-            4..=6 => {
-                let ids: Vec<_> = some_items.into_iter().map(|item| item.id).collect();
-                items.retain(|id, _| !ids.contains(id));
-                Op::Delete { collection, ids }
-            }
+            0 if self.names.get(&name("alias")) != Some(&collection) => drop_collection(own),
+            0 | 1 => Op::SetAlias { alias: name("alias"), collection: name(own), replace: false },
+            2 | 3 => Op::DeleteWhere { collection, filter: "n = 3".into() },
+            4..=6 => Op::Delete { collection, ids: items.map(|item| item.id).collect() },
             7..=9 => {
-                for new in &some_items {
-                    items
-                        .entry(new.id.clone())
-                        .and_modify(|item| item.attributes = new.attributes.clone());
-                }
-                let updates =
-                    some_items.into_iter().map(|item| (item.id, item.attributes)).collect();
+                let updates = items.map(|item| (item.id, item.attributes)).collect();
                 Op::SetAttributes { collection, updates }
             }
-            _ => {
-                items.extend(some_items.iter().map(|item| (item.id.clone(), item.clone())));
-                Op::Put { collection, items: some_items }
-            }
+            _ => put(collection, items),
         }
+    }
+
+    /// Applies an invented write. `None` if an earlier one that it relies on was refused.
+    pub fn apply(&mut self, op: &Op) -> Option<()> {
+        match op {
+            Op::Create { name, .. } if !self.names.contains_key(name) => {
+                self.names.insert(name.clone(), self.sequence + 1);
+                self.items.insert(self.sequence + 1, BTreeMap::new());
+            }
+            Op::Drop { name } => _ = self.items.remove(&self.names.remove(name)?),
+            Op::SetAlias { alias, collection, .. } => {
+                self.names.insert(alias.clone(), *self.names.get(collection)?);
+            }
+            Op::DeleteWhere { collection, .. } => self
+                .items
+                .get_mut(collection)?
+                .retain(|_, item| item.attributes.values().get("n") != Some(&Value::Number(3.0))),
+            Op::Delete { collection, ids } => {
+                self.items.get_mut(collection)?.retain(|id, _| !ids.contains(id));
+            }
+            Op::SetAttributes { collection, updates } => {
+                let items = self.items.get_mut(collection)?;
+                for (id, new) in updates {
+                    items.entry(id.clone()).and_modify(|item| item.attributes = new.clone());
+                }
+            }
+            Op::Put { collection, items } => {
+                let items = items.iter().map(|item| (item.id.clone(), item.clone()));
+                self.items.get_mut(collection)?.extend(items);
+            }
+            _ => return None,
+        }
+        self.sequence += 1;
+        Some(())
+    }
+
+    /// A copy with some writes applied.
+    pub fn after<'a>(&self, ops: impl Iterator<Item = &'a Op>) -> Self {
+        let mut next = self.clone();
+        ops.for_each(|op| _ = next.apply(op));
+        next
     }
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use rand::Rng;
 
 use crate::store::buffer::Buffer;
-use crate::store::disk::{Disk, DiskFile};
+use crate::store::disk::{Disk, DiskFile, ReadAt, Usage};
 
 #[derive(Clone, Default)]
 pub struct SimulatedDisk(Arc<Mutex<State>>);
@@ -24,6 +24,9 @@ struct State {
     steps: usize,
     failing: std::ops::Range<usize>,
     capacity: Option<usize>,
+    written: usize,
+    reads: Vec<String>,
+    interruption: Option<Box<dyn FnOnce() + Send>>,
 }
 
 #[derive(Default)]
@@ -73,6 +76,33 @@ impl SimulatedDisk {
 
     pub fn fail(&self, steps: std::ops::Range<usize>) {
         self.0.lock().failing = steps;
+    }
+
+    /// Runs a test's own reads, which neither fail nor count as steps.
+    pub fn unobserved<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (steps, failing) = {
+            let mut state = self.0.lock();
+            (state.steps, std::mem::take(&mut state.failing))
+        };
+        let value = work();
+        let mut state = self.0.lock();
+        (state.steps, state.failing) = (steps, failing);
+        value
+    }
+
+    /// The bytes written so far, to any file.
+    pub fn written(&self) -> usize {
+        self.0.lock().written
+    }
+
+    /// The names of the files that have been read since the last call.
+    pub fn take_reads(&self) -> Vec<String> {
+        std::mem::take(&mut self.0.lock().reads)
+    }
+
+    /// Runs something as the next file is opened for writing, as another thread might.
+    pub fn before_next_write(&self, work: impl FnOnce() + Send + 'static) {
+        self.0.lock().interruption = Some(Box::new(work));
     }
 
     pub fn set_capacity(&self, bytes: Option<usize>) {
@@ -136,6 +166,8 @@ impl SimulatedDisk {
 
 impl Disk for SimulatedDisk {
     fn append(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
+        let interruption = self.0.lock().interruption.take();
+        interruption.into_iter().for_each(|work| work());
         let mut state = self.0.lock();
         state.step()?;
         if !state.names.contains_key(name) {
@@ -149,7 +181,15 @@ impl Disk for SimulatedDisk {
     fn map(&self, name: &str) -> io::Result<Buffer> {
         let mut state = self.0.lock();
         state.step()?;
+        state.reads.push(name.into());
         Ok(Buffer::copy_of(&state.files[state.file(name)?].written))
+    }
+
+    fn open(&self, name: &str) -> io::Result<Box<dyn ReadAt>> {
+        let mut state = self.0.lock();
+        state.step()?;
+        state.reads.push(name.into());
+        Ok(Box::new(Handle(self.clone(), state.file(name)?)))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
@@ -185,6 +225,16 @@ impl Disk for SimulatedDisk {
     fn path(&self, name: &str) -> PathBuf {
         PathBuf::from("disk").join(name)
     }
+
+    fn usage(&self) -> io::Result<Usage> {
+        let state = self.0.lock();
+        let total = state.capacity.unwrap_or(usize::MAX);
+        Ok(Usage { free: total.saturating_sub(state.used()) as u64, total: total as u64 })
+    }
+
+    fn scratch(&self) -> PathBuf {
+        std::env::temp_dir()
+    }
 }
 
 struct Handle(SimulatedDisk, usize);
@@ -201,11 +251,24 @@ impl Write for Handle {
             Ok(()) => (bytes.len(), Ok(bytes.len())),
         };
         state.files[self.1].written.extend(&bytes[..taken]);
+        state.written += taken;
         result
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+impl ReadAt for Handle {
+    fn length(&self) -> io::Result<u64> {
+        Ok(self.0.0.lock().files[self.1].written.len() as u64)
+    }
+
+    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        let state = self.0.0.lock();
+        let mut rest = state.files[self.1].written.get(offset as usize..).unwrap_or_default();
+        io::Read::read_exact(&mut rest, buffer)
     }
 }
 

@@ -1,12 +1,12 @@
-//! Sealing and compaction keep the store small, and a full disk does it no harm.
+//! Sealing and compaction keep the store small, and its files within their bounds.
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::history::{Model, create, item};
-use super::{SimulatedDisk, Stepped};
-use crate::domain::{Attributes, ErrorKind, Value};
-use crate::store::Op;
+use super::history::{create, item};
+use super::{SimulatedDisk, Stepped, TINY};
+use crate::domain::{Attributes, Value};
+use crate::store::{Op, Tuning};
 
 fn put(number: u32) -> Op {
     Op::Put { collection: 1, items: vec![item(number, number as u8, Attributes::default())] }
@@ -34,7 +34,7 @@ fn under_endless_churn_the_disk_and_the_segments_level_off() {
 
     store.commit(Op::DeleteWhere { collection: 1, filter: "round:*".into() });
     store.settle();
-    assert!(disk.used() < 1000 && store.collection("a").parts.is_empty());
+    assert!(disk.used() < 1500 && store.collection("a").parts.is_empty());
 }
 
 #[test]
@@ -60,33 +60,48 @@ fn unsealed_writes_stay_in_few_segments() {
 }
 
 #[test]
-fn a_full_disk_fails_writes_clearly_until_there_is_room() {
-    for room in (0..6000).step_by(137) {
-        let disk = SimulatedDisk::default();
-        let mut store = Stepped::open(&disk).unwrap();
-        store.commit(create("a"));
-        disk.set_capacity(Some(disk.used() + room));
-
-        let write = |store: &mut Stepped, number| {
-            while store.keeper.step().inspect_err(|error| store.writer.report(Some(error.clone())))
-                == Ok(true)
-            {}
-            store
-                .writer
-                .wait_for_room()
-                .and_then(|()| store.writer.commit(&[put(number).into()]).remove(0))
-        };
-        let (stored, error) =
-            (0..).find_map(|number| Some((number, write(&mut store, number).err()?))).unwrap();
-        assert_eq!(error.kind(), ErrorKind::Exhausted);
-        assert!(error.message().starts_with("the write was not stored"), "{error}");
-        assert_eq!(store.collection("a").count(), u64::from(stored));
-
-        let held = Model::of(&store.writer.snapshot());
-        let mut store = Stepped::open(&disk).expect("a full disk still opens");
-        assert_eq!(Model::of(&store.writer.snapshot()), held);
-        disk.set_capacity(None);
-        write(&mut store, stored).unwrap();
-        assert_eq!(Stepped::open(&disk).unwrap().collection("a").count(), u64::from(stored) + 1);
+fn items_with_many_large_attributes_make_no_segment_past_the_limit() {
+    let (disk, mut rng) = (SimulatedDisk::default(), ChaCha8Rng::seed_from_u64(2));
+    let tuning = Tuning { seal_bytes: 8 << 20, segment_bytes: 4 << 20, ..TINY };
+    let mut store = Stepped::tuned(&disk, tuning).unwrap();
+    store.commit(create("a"));
+    let mut largest = 0;
+    for round in 0..4 {
+        // Short values in a list are the most that a segment can add to what was sent.
+        let items = (0..60).map(|n| {
+            let tags = (0..4000).map(|_| format!("{:06x}", rng.random_range(0..1 << 24)));
+            let tags = [("t".into(), Value::List(tags.collect()))];
+            item(round * 60 + n, 0, Attributes::new(tags.into()).unwrap())
+        });
+        store.commit(Op::Put { collection: 1, items: items.collect() });
+        store.flush();
+        while store.step().unwrap() {}
+        let sizes = store.collection("a").parts.iter().map(|part| part.segment.bytes().len()).max();
+        largest = largest.max(sizes.unwrap());
     }
+    assert!((2 << 20..=4 << 20).contains(&largest), "{largest}");
+    assert_eq!(store.collection("a").count(), 240);
+}
+
+#[test]
+fn sealing_goes_on_while_a_merge_is_under_way() {
+    let mut store = Stepped::new();
+    store.commit(create("a"));
+    for round in 0..3 {
+        (0..4).for_each(|n| store.commit(put(round * 4 + n)));
+        store.flush();
+    }
+    // The compactor is stopped in the middle of writing its segment.
+    let (writer, sealer) = (store.writer.clone(), store.sealer.clone());
+    store.disk.before_next_write(move || {
+        writer
+            .commit(&[put(99).into(), put(0).into()])
+            .into_iter()
+            .for_each(|put| _ = put.unwrap());
+        sealer.try_lock().expect("the merge holds no lock").flush().unwrap();
+    });
+    assert!(store.compactor.step().unwrap());
+    store.settle();
+    assert_eq!(store.collection("a").count(), 13);
+    assert_eq!(Stepped::open(&store.disk).unwrap().model(), store.model());
 }

@@ -70,7 +70,7 @@ export function add(context) {
         picker("Choose files", { multiple: true }, receive, "primary"),
         picker("Choose a folder", { webkitdirectory: true, accept: "" }, receive),
       ),
-      h("label.option", skip, "Leave out copies of pictures that are already here"),
+      h("label.option", skip, "Leave out copies: keep only the best file of each picture, and delete a worse one"),
     ),
     report(context, uploads),
   );

@@ -44,7 +44,7 @@ function results(context, file) {
   const body = h("div.stack", { "aria-busy": true }, h("div.more", icon("spinner")));
   const parameters = { collection: collection.name, filter: place.filter, k: MOST_MATCHES };
 
-  function show({ matches, flat, source, milliseconds }) {
+  function show({ matches, unverified_ids: unverified, flat, source, milliseconds }) {
     const found = counted(matches.length, "match", "matches");
     fill(status, `${found} in ${counted(collection.count, "item")} · ${Math.round(milliseconds)} ms`);
     const unseen = `No item${place.filter && " that matches the filter"} is a copy or an edit of ${file.name}.`;
@@ -52,6 +52,8 @@ function results(context, file) {
     fill(
       body,
       flat && notice("This picture is blank, so it matches every other blank picture."),
+      unverified.length > 0 &&
+        notice(`${counted(unverified.length, "item")} with a near code cannot be verified without a thumbnail.`),
       matches.length === 0
         ? state("check", "Not seen", unseen, lookalikes)
         : h("div.pairs", matches.map((found) => pair(context, file, source, found))),

@@ -4,14 +4,18 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::time::Duration;
 
+use futures::StreamExt;
 use lookalike::client::Client;
 use lookalike::domain::ErrorKind;
+use lookalike::picture::sketch::{Edit, draw};
+use lookalike::wire::to_json;
 use lookalike::wire::v1::*;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::json;
 
 use super::codes_only;
+use super::duplicates::{thumbnail, with_thumbnails};
 use crate::support::process::Home;
 use crate::support::requests::*;
 
@@ -72,6 +76,83 @@ async fn kill_9_loses_no_acknowledged_write_and_revives_no_deleted_one() {
         possible = writing.await.unwrap();
     }
     assert!(!possible[0].is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn kill_9_during_sealing_and_erasure_leaves_each_item_its_own_thumbnail() {
+    const PICTURES: u64 = 5;
+    let home = Home::with_model();
+    let files =
+        Vec::from_iter((0..PICTURES).map(|seed| Edit::Halved.apply(&draw(seed)).to_jpeg(80)));
+    let (server, client) = with_thumbnails(&home).await;
+    let mut thumbnails = Vec::new();
+    for file in &files {
+        insert(&client, "", [pictured("first", file.clone())]).await;
+        thumbnails.push(thumbnail(&client, "first").await);
+    }
+    delete(&client, &["first"], "").await.unwrap();
+    drop(server);
+
+    // Write number n stores a picture under one of twenty ids, and says so in an attribute.
+    let mut acknowledged = 0;
+    for round in 0..6 {
+        let (server, client) = home.serve("--seal-bytes 20k --erase-within 1").await;
+        let mut numbers = Vec::new();
+        for item in everything(&client).await {
+            let number = to_json(item.attributes)["n"].as_f64().unwrap() as u64;
+            assert_eq!(
+                thumbnail(&client, &item.id).await,
+                thumbnails[(number / 20 % PICTURES) as usize]
+            );
+            numbers.push(number);
+        }
+        let next = numbers.iter().max().map_or(0, |last| last + 1);
+        assert!((acknowledged..=acknowledged + 1).contains(&next), "round {round}");
+        assert_eq!(numbers.len() as u64, next.min(20));
+
+        let files = files.clone();
+        let writing = tokio::spawn(async move {
+            for n in next.. {
+                let item =
+                    pictured(&(n % 20).to_string(), files[(n / 20 % PICTURES) as usize].clone());
+                if try_insert(&client, "", vec![with(item, json!({"n": n}))]).await.is_err() {
+                    return n;
+                }
+            }
+            unreachable!()
+        });
+        let delay = ChaCha8Rng::seed_from_u64(round).random_range(100..900);
+        tokio::time::sleep(Duration::from_millis(delay)).await;
+        drop(server);
+        acknowledged = writing.await.unwrap();
+        home.ok("verify");
+    }
+    assert!(acknowledged > 0);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test(flavor = "multi_thread")]
+async fn the_most_collections_that_are_allowed_take_few_mappings_across_restarts() {
+    const COLLECTIONS: u64 = 10_000;
+    let home = Home::new();
+    for round in 0..4 {
+        let (server, client) = home.serve("--model none").await;
+        let client = &client;
+        // Every collection is written to once, and 1,500 of them in each round.
+        let write = |number: u64| async move {
+            let name = format!("c{number}");
+            if round == 0 {
+                create(client, &name).await.unwrap();
+            }
+            insert(client, &name, [coded(round, number)]).await;
+        };
+        let count = if round == 0 { COLLECTIONS } else { 1500 };
+        futures::stream::iter(0..count).for_each_concurrent(64, write).await;
+        let mappings = std::fs::read_to_string(format!("/proc/{}/maps", server.pid())).unwrap();
+        assert!(mappings.lines().count() < 3000, "{}", mappings.lines().count());
+        assert!(server.terminate().await.success());
+    }
+    assert_eq!(home.ok("verify").out, "No damage: 14,500 items in 10,000 collections.\n");
 }
 
 #[tokio::test]
@@ -144,4 +225,17 @@ async fn on_a_full_disk_inserts_fail_clearly_searches_go_on_and_writes_resume() 
     drop(ballast);
     insert(&client, "", batch(stored)).await;
     assert_eq!(client.collection("").await.unwrap().count, (stored + 1) * 1000);
+
+    // Now the store fills the disk itself, with a second collection, and then that is deleted.
+    create(&client, "large").await.unwrap();
+    let mut batches = 0;
+    while try_insert(&client, "large", batch(batches)).await.is_ok() {
+        batches += 1;
+    }
+    assert!(batches > 100, "{batches}");
+    let request = DeleteCollectionRequest { name: "large".into(), ..Default::default() };
+    client.delete_collection(request).await.unwrap();
+    for number in 100..150 {
+        insert(&client, "", batch(number)).await;
+    }
 }

@@ -118,3 +118,16 @@ async fn a_list_of_pdq_hashes_matches_in_any_orientation_but_never_a_blank_pictu
     }
     assert!(results[2].matches.is_empty() && results[3].matches.is_empty());
 }
+
+#[tokio::test]
+async fn an_item_with_no_thumbnail_is_a_copy_of_the_very_same_file_and_otherwise_in_doubt() {
+    let home = Home::with_model();
+    let (_server, client) = home.serve("--model tiny.onnx").await;
+    insert(&client, "", [pictured("bare", photo(0))]).await;
+    keep_thumbnails(&client, true).await.unwrap();
+    let files = [photo(0), draw(0).to_jpeg(70), photo(1)];
+    let [same, near, far] = &matched(&client, of(files)).await.unwrap()[..] else { panic!() };
+    assert!(verdicts(same) == [("bare", Kind::Copy)] && same.unverified_ids.is_empty());
+    assert!(near.matches.is_empty() && near.unverified_ids == ["bare"]);
+    assert!(far.matches.is_empty() && far.unverified_ids.is_empty());
+}

@@ -128,6 +128,28 @@ fn a_copy_stays_in_the_keep_list_if_its_original_has_gone_since_it_was_added() {
 }
 
 #[test]
+fn a_copy_stays_in_the_keep_list_if_its_original_was_overwritten_by_a_file_as_large() {
+    let home = album();
+    home.ok("add album --model tiny.onnx");
+    home.write("album/<b>.jpg", vec![0; photo(0).len()]);
+    home.ok("duplicates --keep-list keep");
+    assert!(kept(&home, b'\n').contains(&"album/small.png".into()));
+}
+
+#[test]
+fn a_file_is_not_left_out_as_a_copy_of_its_own_former_name_or_of_its_hard_link() {
+    let home = Home::with_model();
+    home.write("album/b.jpg", photo(0));
+    home.ok("add album --model tiny.onnx");
+    fs::hard_link(home.path("album/b.jpg"), home.path("album/a.jpg")).unwrap();
+    home.ok("duplicates album --against default --keep-list keep");
+    assert_eq!(kept(&home, b'\n'), ["album/a.jpg", "album/b.jpg"]);
+    fs::remove_file(home.path("album/b.jpg")).unwrap();
+    home.ok("duplicates album --against default --keep-list keep");
+    assert_eq!(kept(&home, b'\n'), ["album/a.jpg"]);
+}
+
+#[test]
 fn one_set_is_compared_against_another_as_files_or_as_a_collection() {
     let home = album();
     home.write("test/leak.jpg", draw(1).to_jpeg(80));

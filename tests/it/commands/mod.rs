@@ -10,6 +10,7 @@ mod signals;
 mod store;
 mod training;
 mod transfer;
+mod upgrade;
 
 use serde_json::Value;
 

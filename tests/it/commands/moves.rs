@@ -114,3 +114,42 @@ fn the_better_copy_is_kept_whichever_comes_first() {
     assert_eq!(lines[0], json!({"path": home.path("album/hill-small.jpg"), "copy_of": "hill.jpg"}));
     assert_eq!((&lines[1]["added"], &lines[1]["copies"]), (&json!(1), &json!(1)));
 }
+
+#[test]
+fn a_file_that_moves_between_folders_which_were_added_apart_keeps_its_item() {
+    let home = library("");
+    fs::create_dir_all(home.path("far/away")).unwrap();
+    rename(&home, "library/trip/1.jpg", "far/away/1.jpg");
+    home.ok("add far/away --skip-copies");
+    home.ok("add library --prune");
+    assert_eq!(
+        items(&home),
+        json!({"far/away/1.jpg": 1, "library/trip/0.jpg": 0, "library/trip/2.jpg": 2})
+    );
+}
+
+#[test]
+fn a_disk_that_is_not_mounted_loses_no_item_to_a_worse_copy_or_to_an_excluded_link() {
+    let home = library("");
+    let before = items(&home);
+    home.write("library/small.jpg", Edit::Halved.apply(&draw(1)).to_jpeg(85));
+    rename(&home, "library/trip", "unmounted");
+    fs::create_dir(home.path("library/trip")).unwrap();
+    home.ok("add library --skip-copies");
+    assert_eq!(items(&home), before);
+
+    fs::remove_dir(home.path("library/trip")).unwrap();
+    std::os::unix::fs::symlink(home.path("nowhere"), home.path("library/trip")).unwrap();
+    home.ok("add library --skip-copies --prune --exclude trip");
+    assert_eq!(items(&home), before);
+}
+
+#[test]
+fn a_new_hard_link_leaves_the_file_to_its_stored_name_and_force_keeps_attributes() {
+    let home = library("");
+    let before = items(&home);
+    fs::hard_link(home.path("library/trip/1.jpg"), home.path("library/a.jpg")).unwrap();
+    assert_eq!(home.json("add library")[0]["unchanged"], 3);
+    assert_eq!(home.json("add library --force")[0]["added"], 3);
+    assert_eq!(items(&home), before);
+}

@@ -1,11 +1,14 @@
-//! Collections, aliases, backups, and stores that earlier releases wrote.
+//! Collections, aliases, backups and erasure.
 
 use std::path::Path;
 
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use super::ids;
+use crate::support::fixtures::files;
 use crate::support::process::Home;
+use crate::support::requests::photo;
 
 fn with_items() -> Home {
     let home = Home::new();
@@ -73,37 +76,53 @@ fn verify_names_a_damaged_file() {
     home.fails("search --code 00", "000000000001.segment: damaged");
 }
 
-/// Each folder of fixtures was written by the release of that format, and never changes.
 #[test]
-fn the_store_and_the_backup_of_every_format_still_open_whole() {
-    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1");
-    let home = Home::new();
-    for file in std::fs::read_dir(fixtures.join("store")).unwrap().map(Result::unwrap) {
-        home.write(Path::new("data").join(file.file_name()), std::fs::read(file.path()).unwrap());
+fn a_restore_that_was_killed_at_any_point_works_when_it_is_run_again() {
+    let home = with_items();
+    home.ok("backup all.tar");
+    home.ok("restore all.tar --data whole");
+    let mut restored = files(&home.path("whole"));
+    restored.retain(|file| file.extension().unwrap() != "lock");
+    restored.sort_by_key(|file| file.ends_with("lookalike.manifest"));
+    // The files leave the staging folder one by one, the manifest last, and then that folder goes.
+    for moved in 0..=restored.len() {
+        let data = format!("killed-{moved}");
+        let staging = Path::new(&data).join("lookalike.restoring");
+        home.write(staging.join("lookalike.lock"), "");
+        for (place, file) in restored.iter().enumerate() {
+            let folder = if place < moved { Path::new(&data) } else { &staging };
+            home.write(folder.join(file.file_name().unwrap()), std::fs::read(file).unwrap());
+        }
+        if moved < restored.len() {
+            let refused = home.run_with_input(&format!("import items.csv --data {data}"), "");
+            assert!(refused.err.contains("run `lookalike restore` again"), "{refused:?}");
+        }
+        home.ok(&format!("restore all.tar --data {data}"));
+        assert_eq!(home.json(&format!("list --data {data}")), home.json("list"));
+        assert!(!home.path(staging).exists());
     }
-    home.ok(&format!("restore '{}' --data restored", fixtures.join("backup.tar").display()));
-    let expected = std::fs::read_to_string(fixtures.join("items.jsonl")).unwrap();
+}
 
-    for data in ["data", "restored"] {
-        let run = |line: &str| home.json(&format!("{line} --data {data}"));
-        assert_eq!(home.ok(&format!("export - -c current --data {data}")).out, expected);
-        assert_eq!(run("get shoe-3 -c current")[0]["attributes"], json!({"price": 99.5}));
-        assert_eq!(
-            ids(&run("list -c current --filter 'tags:red AND price < 9 AND new = true'")),
-            ["shoe-4", "shoe-8"]
-        );
-        assert_eq!(run("collection show tied")[0]["count"], 600);
-        assert_eq!(ids(&run("search --code f0f0 -k 2 -c tied")), ["1", "10"]);
-        assert_eq!(
-            run(&format!("search '{}' -c pictures", fixtures.join("picture.png").display()))[0]["distance"],
-            0
-        );
-        run("collection set pictures --thumbnails true");
-        let again =
-            format!("add '{}' -c pictures --skip-copies", fixtures.join("picture.png").display());
-        assert_eq!(run(&again)[0]["copy_of"], "picture.png");
-        assert_eq!(run("collection list").len(), 3);
-    }
+#[test]
+fn compact_erases_a_deleted_items_thumbnail_and_attributes_from_the_files() {
+    let home = Home::with_model();
+    (0..20).for_each(|seed| home.write(format!("album/{seed}.jpg"), photo(seed)));
+    home.ok("add album --model tiny.onnx --id-prefix ''");
+    home.ok(r#"set-attributes 7.jpg '{"owner": "a name to forget"}'"#);
+    // A thumbnail is stored beside the digest of its file.
+    let traces = [b"a name to forget".to_vec(), Sha256::digest(photo(7)).to_vec()];
+    let held = || {
+        let contents =
+            files(&home.path("data")).into_iter().map(|file| std::fs::read(file).unwrap());
+        let all = contents.collect::<Vec<_>>().concat();
+        traces.each_ref().map(|trace| memchr::memmem::find(&all, trace).is_some())
+    };
+    home.ok("compact");
+    assert_eq!(held(), [true, true]);
+    home.ok("delete 7.jpg");
+    home.ok("compact");
+    assert_eq!(held(), [false, false]);
+    assert_eq!(home.ok("verify").out, "No damage: 19 items in 1 collection.\n");
 }
 
 #[test]

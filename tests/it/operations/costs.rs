@@ -110,10 +110,15 @@ impl Draw {
             request_id: "id".into(),
             ..Default::default()
         };
+        let pictures = |count, skip_copies| InsertRequest {
+            items: (0..count).map(|n| pictured(&format!("{count}-{n}"), picture.clone())).collect(),
+            skip_copies,
+            ..Default::default()
+        };
         match method {
             "Search" => {
                 let mut cases = self.filtered(|filter| SearchRequest { filter, ..near(0) });
-                let mut largest = picture;
+                let mut largest = picture.clone();
                 largest.resize(128 << 20, 0);
                 cases.push(answered("the largest picture", like(largest)));
                 cases.push(answered("the largest k", SearchRequest { k: MAX_K as u32, ..near(0) }));
@@ -124,7 +129,7 @@ impl Draw {
                     k: 1,
                     rerank: true,
                     rerank_candidates: 10_000,
-                    ..like(picture)
+                    ..like(picture.clone())
                 };
                 let mut distinct = batch(near(0));
                 for (number, query) in distinct.requests.iter_mut().take(100).enumerate() {
@@ -144,11 +149,31 @@ impl Draw {
                 ]
             }
             "Encode" => {
-                let images = vec![picture.into(); MAX_BATCH];
+                let images = vec![picture.clone().into(); MAX_BATCH];
                 let request = EncodeRequest { images, ..Default::default() };
                 vec![answered("the most pictures", request), empty_entries(2)]
             }
+            "Match" => {
+                let request = |filter, count| MatchRequest {
+                    images: vec![picture.clone().into(); count],
+                    filter,
+                    k: MAX_MATCHES as u32,
+                    ..Default::default()
+                };
+                let mut cases = self.filtered(|filter| request(filter, 1));
+                cases.push(answered("the most pictures", request(String::new(), MAX_MATCHED)));
+                cases.push(empty_entries(2));
+                cases
+            }
+            "Rename" => {
+                let rename = |n| Renaming { id: format!("{n}"), new_id: format!("{n:n>1024}") };
+                let items = (0..MAX_BATCH).map(rename).collect();
+                let request = RenameRequest { collection: spare(), items, ..Default::default() };
+                vec![answered("the most items", request), empty_entries(2)]
+            }
             "Insert" => vec![
+                answered("the most thumbnails", pictures(MAX_THUMBNAILS, false)),
+                answered("the most copies", pictures(MAX_BATCH, true)),
                 answered("the most items", insert(self.items(MAX_ITEMS, 10, 8))),
                 answered("the largest attributes", insert(self.items(800, 1, 59_000))),
                 answered("only bad items", insert(vec![coded("x".repeat(1025), 0); MAX_ITEMS / 2])),
@@ -275,6 +300,7 @@ async fn no_request_at_the_limits_of_any_method_takes_much_memory_or_delays_a_sm
     server.wait_for("ready");
     let client = Client::connect(&server.url).await.unwrap();
     create(&client, "spare").await.unwrap();
+    crate::api::duplicates::keep_thumbnails(&client, true).await.unwrap();
     let mut draw = Draw(ChaCha8Rng::seed_from_u64(13));
     for numbers in &(0..ITEMS).chunks(MAX_ITEMS) {
         let item = |n| with(coded(n, draw.0.random()), json!({"a": n, "b": draw.number()}));

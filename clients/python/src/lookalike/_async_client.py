@@ -249,6 +249,10 @@ class AsyncClient(Base):
         """Writes the store to a file for `lookalike restore`. It appears whole or not at all."""
         await _downloads.backup(self._connection, Path(path))
 
+    async def compact(self) -> None:
+        """Returns once deleted items have left the server's files. `timeout` does not apply."""
+        await self._connection.call("Compact", pb.CompactRequest())
+
 
 def _plural(values: Iterable[T]) -> Iterable[T]:
     """Keeps `delete("cat")` from deleting `c`, `a` and `t`."""

@@ -84,3 +84,4 @@ class Client(Base):
     delete_alias = _call(AsyncClient.delete_alias)
     models = _call(AsyncClient.models)
     backup = _call(AsyncClient.backup)
+    compact = _call(AsyncClient.compact)

@@ -56,6 +56,11 @@ def _methods(channel: Any) -> dict[str, Any]:
     return {name: method for stub in stubs for name, method in vars(stub(channel)).items()}
 
 
+def _timeout_of(method: str, usual: float | None) -> float | None:
+    """A compaction takes as long as the store is large."""
+    return None if method == "Compact" else usual
+
+
 class Blocking:
     def __init__(self, settings: Settings) -> None:
         self._metadata, self._timeout = settings.metadata, settings.timeout
@@ -63,7 +68,8 @@ class Blocking:
         self._methods = _methods(self._channel)
 
     async def call(self, method: str, request: Message) -> Any:
-        return self._methods[method](request, metadata=self._metadata, timeout=self._timeout)
+        timeout = _timeout_of(method, self._timeout)
+        return self._methods[method](request, metadata=self._metadata, timeout=timeout)
 
     def download(self, method: str, request: object) -> Stream:
         call = self._methods[method](request, metadata=self._metadata)
@@ -112,7 +118,8 @@ class Asyncio:
         return _methods(self._channel)
 
     async def call(self, method: str, request: Message) -> Any:
-        return await self._methods[method](request, metadata=self._metadata, timeout=self._timeout)
+        timeout = _timeout_of(method, self._timeout)
+        return await self._methods[method](request, metadata=self._metadata, timeout=timeout)
 
     def download(self, method: str, request: object) -> Stream:
         call = self._methods[method](request, metadata=self._metadata)

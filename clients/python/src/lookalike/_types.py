@@ -158,6 +158,8 @@ class Matches(list[Match]):
     """The picture is blank or of one colour."""
     quality: int | None = None
     """With the model `pdq`, the hash's quality from 0 to 100."""
+    unverified_ids: tuple[str, ...] = ()
+    """Items with near codes that have no thumbnail to verify."""
 
 
 @dataclass(slots=True)

@@ -137,6 +137,7 @@ def matches(result: pb.MatchResult) -> Matches | Error:
         return error(result.error)
     matches = Matches(map(_match, result.matches))
     matches.flat = result.flat
+    matches.unverified_ids = tuple(result.unverified_ids)
     matches.quality = result.quality if result.HasField("quality") else None
     return matches
 

@@ -57,7 +57,7 @@ lets an upgrade mend it when it is not ready. Kubernetes refuses a change of pol
 that exists keeps its own.
 */}}
 {{- range $sets }}
-  {{- $wanted := ternary $cluster.podManagementPolicy "Parallel" (ne $cluster.store "") }}
+  {{- $wanted := ternary (dig "podManagementPolicy" "OrderedReady" $cluster) "Parallel" (ne $cluster.store "") }}
   {{- $running := lookup "apps/v1" "StatefulSet" $.Release.Namespace .name }}
   {{- $_ := set . "policy" (dig "spec" "podManagementPolicy" $wanted $running) }}
 {{- end }}

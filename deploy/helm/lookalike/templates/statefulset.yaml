@@ -22,7 +22,7 @@ spec:
   replicas: {{ $set.replicas }}
   podManagementPolicy: {{ $set.policy }}
   {{- if $cluster.store }}
-  minReadySeconds: {{ $cluster.minReadySeconds }}
+  minReadySeconds: {{ dig "minReadySeconds" 40 $cluster }}
   {{- end }}
   serviceName: {{ include "lookalike.headless" $ }}
   selector:

@@ -10,7 +10,7 @@ use crate::picture::{Picture, Preprocess};
 /// Each session holds a copy of the weights.
 const MAX_SESSIONS: usize = 8;
 
-pub struct Runner {
+pub struct Extractor {
     onnx: Vec<u8>,
     preprocess: Preprocess,
     options: Options,
@@ -18,7 +18,7 @@ pub struct Runner {
     sessions: Vec<Mutex<Option<Session>>>,
 }
 
-impl Runner {
+impl Extractor {
     pub fn new(
         onnx: Vec<u8>,
         preprocess: Preprocess,
