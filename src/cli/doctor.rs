@@ -12,7 +12,7 @@ use super::options::Compute;
 use super::output::{Output, printable};
 use super::progress::Bar;
 use crate::domain::{Code, Result};
-use crate::encoder::{self, Device, Encoder, Lane, Options};
+use crate::encoder::{self, Device, Encoder, Installation, Lane, Options};
 use crate::hamming::InstructionSet;
 use crate::model::{self, Model, cache_folder};
 use crate::picture::{self, Decoder, sketch};
@@ -42,6 +42,10 @@ impl Doctor {
         } else {
             runtime = Some(encoder::runtime_library(options.device, &bar)?.display().to_string());
         }
+        let cuda = match options.device {
+            Device::Cpu => None,
+            Device::Cuda(gpus) => Some(Installation::prepare(gpus)?),
+        };
         let start = |options| Encoder::start(model.clone(), decoder.clone(), options, &bar);
         let encoder = start(options)?;
         let pictures: Vec<Bytes> =
@@ -74,7 +78,7 @@ impl Doctor {
         let cache = cache_folder()?.display().to_string();
         let json = json!({
             "version": env!("CARGO_PKG_VERSION"), "runtime": runtime, "device": options.device.to_string(),
-            "instruction_set": kernel, "threads": options.threads, "libheif": heic, "cache": cache,
+            "cuda": cuda, "instruction_set": kernel, "threads": options.threads, "libheif": heic, "cache": cache,
             "model": card.name, "fingerprint": card.fingerprint, "pictures_per_second": per_second,
             "lone_picture_ms": lone_ms, "bits_differing_from_cpu": differing, "bits_compared": differing.map(|_| compared),
         });
@@ -99,6 +103,7 @@ impl Doctor {
                     format!("{per_second:.0} pictures a second; {lone_ms:.1} ms for one alone"),
                 ),
             ];
+            rows.splice(3..3, cuda.iter().flat_map(describe));
             rows.extend(
                 differing
                     .map(|bits| ("Against the CPU", format!("{bits} of {compared} bits differ"))),
@@ -109,6 +114,20 @@ impl Doctor {
                 .join("\n")
         })
     }
+}
+
+fn describe(installation: &Installation) -> Vec<(&'static str, String)> {
+    let [major, minor] = installation.cuda;
+    let mut rows = vec![("NVIDIA driver", format!("supports CUDA {major}.{minor}"))];
+    for gpu in &installation.gpus {
+        let [major, minor] = gpu.compute_capability;
+        rows.push(("GPU", format!("{}: {}, compute capability {major}.{minor}", gpu.number, gpu.name)));
+    }
+    for library in &installation.libraries {
+        let missing = || format!("{} is missing", library.name);
+        rows.push(("Library", library.from.as_ref().map_or_else(missing, |path| path.display().to_string())));
+    }
+    rows
 }
 
 async fn encode_all(encoder: &Encoder, pictures: &[Bytes]) -> Result<Vec<Code>> {

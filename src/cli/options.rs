@@ -48,7 +48,7 @@ impl Data {
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Computing")]
 pub struct Compute {
-    /// Where the network runs: cpu, cuda or cuda:N
+    /// Where the network runs: cpu, cuda, or GPUs by number, as in cuda:1 or cuda:0,1
     #[arg(long, env = "LOOKALIKE_DEVICE", default_value_t)]
     device: Device,
 

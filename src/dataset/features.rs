@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use super::cache::{Cache, Key, Slot};
-use super::{Extractor, Photo, View, for_each_picture};
+use super::{Photo, Trunk, View, for_each_picture};
 use crate::domain::{Progress, Result};
 use crate::model::{Tensor, cache_folder};
 use crate::picture::Picture;
@@ -21,14 +21,14 @@ pub fn feature_folder() -> Result<PathBuf> {
 }
 
 pub struct Extractor {
-    trunk: Extractor,
+    trunk: Trunk,
     cache: Cache,
     features: usize,
 }
 
 impl Extractor {
     /// `trunk` gives one vector for a picture, and `folder` holds the cache.
-    pub fn new(trunk: Extractor, folder: &Path) -> Result<Self> {
+    pub fn new(trunk: Trunk, folder: &Path) -> Result<Self> {
         let blank = Picture::from_fn(1, 1, |_, _| [128; 3]).resized(&trunk.preprocess().resize);
         let features = trunk.run(&blank)?.values.len();
         let rule = serde_json::to_vec(trunk.preprocess()).expect("numbers and names serialise");

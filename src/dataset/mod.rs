@@ -2,7 +2,7 @@
 //! pictures, and a backbone's features of them, cached on disk.
 
 mod cache;
-mod extractor;
+mod trunk;
 mod features;
 mod labels;
 mod pairs;
@@ -11,7 +11,7 @@ mod set;
 mod view;
 
 pub use cache::Slot;
-pub use extractor::Extractor;
+pub use trunk::Trunk;
 pub use features::{Extractor, feature_folder};
 pub use labels::{Classes, Labels};
 pub use pairs::{Pair, Pairs};

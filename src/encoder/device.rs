@@ -3,14 +3,39 @@
 use std::fmt;
 use std::str::FromStr;
 
+use itertools::Itertools;
+
 use crate::domain::{Error, Result};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Device {
     #[default]
     Cpu,
-    /// The NVIDIA GPU of this number.
-    Cuda(u16),
+    Cuda(Gpus),
+}
+
+/// One or more NVIDIA GPUs, by their numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gpus(u64);
+
+impl Gpus {
+    pub fn numbers(self) -> impl Iterator<Item = u16> {
+        (0..u64::BITS as u16).filter(move |number| self.0 >> number & 1 == 1)
+    }
+
+    /// Each GPU alone.
+    pub(super) fn each(self) -> impl Iterator<Item = Self> {
+        self.numbers().map(|number| Self(1 << number))
+    }
+
+    pub(super) fn first(self) -> u16 {
+        self.0.trailing_zeros() as u16
+    }
+
+    fn parse(numbers: &str) -> Option<Self> {
+        let bit = |number: &str| 1_u64.checked_shl(number.trim().parse().ok()?);
+        numbers.split(',').try_fold(0, |all, number| Some(all | bit(number)?)).map(Self)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -34,11 +59,11 @@ impl FromStr for Device {
     fn from_str(text: &str) -> Result<Self> {
         let device = match text {
             "cpu" => Some(Self::Cpu),
-            "cuda" => Some(Self::Cuda(0)),
-            _ => text.strip_prefix("cuda:").and_then(|number| number.parse().ok()).map(Self::Cuda),
+            "cuda" => Some(Self::Cuda(Gpus(1))),
+            _ => text.strip_prefix("cuda:").and_then(Gpus::parse).map(Self::Cuda),
         };
         device.ok_or_else(|| {
-            Error::invalid(format!("{text:?} is no device; use cpu, cuda or cuda:N"))
+            Error::invalid(format!("{text:?} is no device; use cpu, cuda, cuda:1 or cuda:0,1"))
         })
     }
 }
@@ -47,7 +72,7 @@ impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Cpu => f.write_str("cpu"),
-            Self::Cuda(number) => write!(f, "cuda:{number}"),
+            Self::Cuda(gpus) => write!(f, "cuda:{}", gpus.numbers().format(",")),
         }
     }
 }
@@ -59,8 +84,11 @@ mod tests {
     #[test]
     fn devices_are_named_as_in_pytorch() {
         assert_eq!("cpu".parse(), Ok(Device::Cpu));
-        assert_eq!("cuda".parse(), Ok(Device::Cuda(0)));
-        assert_eq!("cuda:3".parse(), Ok(Device::Cuda(3)));
-        assert!(["gpu", "cuda:", "cuda:-1", ""].iter().all(|text| text.parse::<Device>().is_err()));
+        for (text, name) in [("cuda", "cuda:0"), ("cuda:3", "cuda:3"), ("cuda:2, 0,2", "cuda:0,2")] {
+            assert_eq!(text.parse::<Device>().unwrap().to_string(), name);
+        }
+        for text in ["gpu", "cuda:", "cuda:-1", "cuda:0,", "cuda:64", ""] {
+            assert!(text.parse::<Device>().is_err(), "{text}");
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::pipeline::sizes;
+use super::network::sizes;
 use super::{Options, Session};
 use crate::domain::{Code, Context, Error, Progress, Result, Width};
 use crate::model::{Graph, Model, Recipe, Tensor, Value, projection};

@@ -1,16 +1,20 @@
 //! Pictures to codes: ONNX Runtime, its sessions, and the pipeline that shares them among requests.
 
+mod cuda;
 mod device;
 mod import;
+mod network;
 mod pipeline;
 mod queue;
 mod runtime;
 mod session;
 mod wheel;
 
-pub use device::{Device, Options};
+pub use cuda::Installation;
+pub use device::{Device, Gpus, Options};
 pub use import::Import;
 pub use pipeline::{Encoded, Encoder};
 pub use queue::Lane;
 pub use runtime::runtime_library;
 pub use session::Session;
+pub fn knob(name: &str, default: usize) -> usize { std::env::var(format!("LK_{name}")).map_or(default, |v| v.parse().unwrap()) }

@@ -3,7 +3,8 @@
 //! Threads that each take a picture of their own get through more than threads that split every
 //! operator, but a lone picture is done soonest when they do split. So there is one session with all
 //! the threads, for a batch that has its lane to itself, and each runner loads a session with its
-//! share of them when it first meets a crowd. A GPU has one runner and one session.
+//! share of them when it first meets a crowd. A GPU has two runners with a session each, so
+//! that one copies its batch while the other's is computed.
 //!
 //! PDQ has no runners: its decoders hash each picture while they hold its pixels, and answer.
 
@@ -16,20 +17,19 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
+use super::network::Network;
 use super::queue::Queue;
 use super::session::require_finite;
-use super::{Device, Lane, Options, Session};
+use super::{Device, Lane, Options};
 use crate::domain::{Blobs, Code, Context, Error, Progress, Result, Silent};
 use crate::duplicates::{Keep, examine};
 use crate::metrics::{self, Stage};
-use crate::model::{Model, Precision, Tensor, pdq};
-use crate::picture::{Decoder, Luma, Resize};
+use crate::model::{Model, Tensor, pdq};
+use crate::picture::{Decoder, Luma, Picture};
 
 /// Each runner holds a copy of the weights.
 const MAX_RUNNERS: usize = 8;
-/// The pixels in a batch on the CPU. More would leave the cache and keep queries waiting.
-const CPU_BATCH_PIXELS: usize = 224 * 224;
-const MAX_CPU_BATCH: usize = 32;
+const RUNNERS_A_GPU: usize = 2;
 /// A hash is so quick that a decoder would otherwise wait for its caller to send the next picture.
 const PDQ_WINDOW_PER_THREAD: usize = 8;
 
@@ -60,17 +60,17 @@ struct Shared {
     /// `window` for each lane.
     permits: [Arc<Semaphore>; 2],
     window: usize,
+    decoders: usize,
     to_decode: Queue<(Ticket, Bytes)>,
     to_run: Queue<(Ticket, Input)>,
 }
 
 struct Runner {
     batch: usize,
-    wide: Arc<Mutex<Session>>,
-    /// The only runner always finds the wide session free, and needs no other.
-    sole: bool,
+    /// The session with all the threads, where several runners share the CPU.
+    wide: Option<Arc<Mutex<Network>>>,
     share: Options,
-    session: Option<Session>,
+    own: Option<Network>,
 }
 
 /// A caller's place in the pipeline.
@@ -82,8 +82,7 @@ struct Ticket {
 }
 
 struct Input {
-    size: [usize; 2],
-    pixels: Vec<f32>,
+    picture: Picture,
     flat: bool,
     blobs: Blobs,
 }
@@ -97,7 +96,15 @@ impl Encoder {
         progress: &dyn Progress,
     ) -> Result<Self> {
         let (threads, is_pdq) = (options.threads.max(1), model.card().is_pdq());
-        let runners = if is_pdq { Vec::new() } else { Runner::all(&model, options, progress)? };
+        let runners = match options.device {
+            _ if is_pdq => Ok(Vec::new()),
+            Device::Cpu if threads > 1 => Runner::sharing_the_cpu(&model, threads, progress),
+            Device::Cpu => Runner::alone(&model, options, progress).map(|runner| vec![runner]),
+            Device::Cuda(gpus) => (gpus.each().flat_map(|gpu| vec![Device::Cuda(gpu); super::knob("RUNNERS", RUNNERS_A_GPU)]))
+                .map(|device| Runner::alone(&model, Options { device, threads: 1 }, progress))
+                .collect(),
+        };
+        let runners = runners.context(|| format!("cannot run the model {}", model.card().name))?;
         let window = match runners.first() {
             // A batch in each runner, another ready for it, and a picture in each decoder.
             Some(runner) => 2 * runners.len() * runner.batch + threads,
@@ -108,6 +115,7 @@ impl Encoder {
             decoder,
             permits: [(); 2].map(|()| Arc::new(Semaphore::new(window))),
             window,
+            decoders: threads,
             to_decode: Queue::new(),
             to_run: Queue::new(),
         };
@@ -123,6 +131,11 @@ impl Encoder {
 
     pub fn model(&self) -> &Model {
         &self.shared.model
+    }
+
+    /// How many pictures are decoded at a time.
+    pub fn threads(&self) -> usize {
+        self.shared.decoders
     }
 
     /// How many pictures a lane holds, and so how many calls in flight keep the encoder busy.
@@ -210,30 +223,30 @@ impl Shared {
     fn decode(&self, image: &[u8], keep: Keep) -> Result<Input> {
         let preprocess = &self.model.card().preprocess;
         let (picture, blobs) = examine(&self.decoder, image, &preprocess.resize, keep, None)?;
-        let size = [picture.height() as usize, picture.width() as usize];
-        Ok(Input { size, pixels: preprocess.tensor(&picture), flat: picture.is_flat(), blobs })
+        Ok(Input { flat: picture.is_flat(), picture, blobs })
     }
 }
 
 impl Runner {
-    fn all(model: &Model, options: Options, progress: &dyn Progress) -> Result<Vec<Self>> {
-        let wide = open(model, options, progress)
-            .context(|| format!("cannot run the model {}", model.card().name))?;
-        let threads = options.threads.max(1);
-        let count = if options.device == Device::Cpu { threads.min(MAX_RUNNERS) } else { 1 };
-        let (width, height) = model.card().preprocess.resize.size(1, 1);
-        let cpu_batch = (CPU_BATCH_PIXELS / (width * height) as usize).clamp(1, MAX_CPU_BATCH);
-        let batch = wide.batches().last().copied().unwrap_or(cpu_batch);
-        let wide = Arc::new(Mutex::new(wide));
+    fn alone(model: &Model, options: Options, progress: &dyn Progress) -> Result<Self> {
+        let network = Network::open(model, options, progress)?;
+        Ok(Self { batch: network.batch(), wide: None, share: options, own: Some(network) })
+    }
+
+    fn sharing_the_cpu(model: &Model, threads: usize, progress: &dyn Progress) -> Result<Vec<Self>> {
+        let on = |threads| Options { device: Device::Cpu, threads };
+        let wide = Network::open(model, on(threads), progress)?;
+        let (batch, count) = (wide.batch(), threads.min(MAX_RUNNERS));
+        let wide = Some(Arc::new(Mutex::new(wide)));
         let runner = |index| {
-            let share = Options { threads: (threads + index) / count, ..options };
-            Self { batch, wide: wide.clone(), sole: count == 1, share, session: None }
+            Self { batch, wide: wide.clone(), share: on((threads + index) / count), own: None }
         };
         Ok((0..count).map(runner).collect())
     }
 
     fn run_all(mut self, shared: &Shared) {
-        while let Some(batch) = shared.to_run.take(self.batch, |a, b| a.1.size == b.1.size) {
+        let size = |Input { picture, .. }: &Input| (picture.width(), picture.height());
+        while let Some(batch) = shared.to_run.take(self.batch, |a, b| size(&a.1) == size(&b.1)) {
             let wanted = batch.into_iter().filter(|(ticket, _)| !ticket.reply.is_closed());
             let (tickets, inputs): (Vec<_>, Vec<_>) = wanted.unzip();
             let Some(first) = tickets.first() else { continue };
@@ -253,16 +266,14 @@ impl Runner {
     }
 
     fn run(&mut self, shared: &Shared, inputs: &[Input], alone: bool) -> Result<Tensor> {
-        let [height, width] = inputs[0].size;
-        let pixels: Vec<&[f32]> = inputs.iter().map(|input| &input.pixels[..]).collect();
-        let pixels = Tensor::new([inputs.len(), 3, height, width], pixels.concat());
-        let mut wide = if alone || self.sole { self.wide.try_lock() } else { None };
-        let session = match (wide.as_deref_mut(), &mut self.session) {
-            (Some(session), _) | (None, Some(session)) => session,
-            (None, unloaded) => unloaded.insert(open(&shared.model, self.share, &Silent)?),
+        let pictures: Vec<_> = inputs.iter().map(|input| &input.picture).collect();
+        let mut wide = self.wide.as_ref().filter(|_| alone).and_then(|wide| wide.try_lock());
+        let network = match (wide.as_deref_mut(), &mut self.own) {
+            (Some(network), _) | (None, Some(network)) => network,
+            (None, unloaded) => unloaded.insert(Network::open(&shared.model, self.share, &Silent)?),
         };
         let bits = shared.model.card().bits;
-        let outputs = session.run_unchecked(&pixels)?.into_iter().next();
+        let outputs = Some(network.run(&pictures)?);
         outputs.filter(|outputs| outputs.row_len() == bits.bits()).ok_or_else(|| {
             Error::internal(format!("the network does not give the {bits} outputs on its card"))
         })
@@ -283,37 +294,6 @@ impl Ticket {
         drop(self.permit);
         self.reply.send(result).ok();
     }
-}
-
-/// A session for `model`. On a GPU, it has run every shape that it will be given.
-fn open(model: &Model, options: Options, progress: &dyn Progress) -> Result<Session> {
-    let card = model.card();
-    if options.device == Device::Cpu {
-        return Session::new(&model.to_bytes(), options, progress);
-    }
-    if card.precision == Precision::Int8 {
-        return Err(Error::precondition(
-            "CUDA would leave most of an int8 network to the CPU; use --device cpu, or an fp32 model",
-        ));
-    }
-    let mut session = Session::new(&model.to_bytes(), options, progress)?;
-    // The largest first, so that the others fit in the memory that it leaves in the arena.
-    for batch in session.batches().to_vec().into_iter().rev() {
-        for (width, height) in sizes(&card.preprocess.resize) {
-            let shape = [batch, 3, height as usize, width as usize];
-            session.run_unchecked(&Tensor::new(shape, vec![0.0; shape.iter().product()]))?;
-        }
-    }
-    Ok(session)
-}
-
-/// The widths and heights that a rule gives to pictures from square to panoramic.
-pub(super) fn sizes(resize: &Resize) -> Vec<(u32, u32)> {
-    let mut sizes: Vec<_> =
-        (10..=40).flat_map(|long| [resize.size(long, 10), resize.size(10, long)]).collect();
-    sizes.sort_unstable();
-    sizes.dedup();
-    sizes
 }
 
 /// Turns a panic into one request's error, so that no picture can cost the encoder a thread.

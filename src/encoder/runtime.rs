@@ -10,7 +10,7 @@ use ort::environment::Environment;
 use ort::logging::LogLevel;
 use parking_lot::Mutex;
 
-use super::{Device, wheel};
+use super::{Device, Installation, cuda, wheel};
 use crate::domain::{Error, Progress, Result};
 
 /// Only this variable keeps the runtime from reporting to Microsoft as it loads, and a variable can
@@ -46,12 +46,16 @@ fn loaded(device: Device, progress: &dyn Progress) -> Result<(Environment, PathB
 }
 
 fn load(device: Device, progress: &dyn Progress) -> Result<(Environment, PathBuf)> {
-    let (library, remedy) = match env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty()) {
-        Some(path) => (PathBuf::from(path), "correct ORT_DYLIB_PATH, or unset it"),
-        None => {
-            require_driver(device)?;
-            (wheel::library(device, progress)?, "delete its folder to download it again")
+    let own = env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty());
+    if let Device::Cuda(gpus) = device {
+        // Before the large download. The user's own build may have other needs than the pinned one.
+        if let (Some(faults), None) = (Installation::prepare(gpus)?.faults(), &own) {
+            return Err(cuda::refusal(gpus, &faults));
         }
+    }
+    let (library, remedy) = match own {
+        Some(path) => (PathBuf::from(path), "correct ORT_DYLIB_PATH, or unset it"),
+        None => (wheel::library(device, progress)?, "delete its folder to download it again"),
     };
     // `ort` would look for a relative path beside the executable first.
     let library = library.canonicalize().unwrap_or(library);
@@ -70,17 +74,6 @@ fn load(device: Device, progress: &dyn Progress) -> Result<(Environment, PathBuf
         .map_err(|error| Error::internal(format!("cannot start ONNX Runtime: {error}")))?;
     environment.set_log_level(LogLevel::Error);
     Ok((environment, library))
-}
-
-/// Spares a machine with no GPU a large download.
-fn require_driver(device: Device) -> Result<()> {
-    if device == Device::Cpu || ort::util::preload_dylib("libcuda.so.1").is_ok() {
-        return Ok(());
-    }
-    Err(Error::precondition(format!(
-        "cannot start CUDA on {device}: there is no NVIDIA driver (libcuda.so.1); install one, \
-         give the container a GPU, or use --device cpu"
-    )))
 }
 
 #[cfg(test)]

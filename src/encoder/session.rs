@@ -4,17 +4,20 @@ use ort::ep::cuda::ConvAlgorithmSearch;
 use ort::ep::{ArenaExtendStrategy, CUDA, ExecutionProviderDispatch};
 use ort::logging::LogLevel;
 use ort::session::builder::SessionBuilder;
-use ort::value::TensorRef;
+use ort::value::{PrimitiveTensorElementType, TensorRef};
 
-use super::{Device, Options, runtime};
+use super::{Device, Options, cuda, runtime};
 use crate::domain::{Error, Progress, Result};
 use crate::model::Tensor;
 
-/// A GPU plans its kernels and memory anew for each shape, so batches are padded to these sizes.
-const GPU_BATCHES: [usize; 4] = [1, 4, 16, 32];
 const GPU_ARENA_BYTES: usize = 4 << 30;
 /// Long enough to bridge the gap between two operators without a wake-up.
 const SPIN_MICROSECONDS: &str = "100";
+
+/// A number in a network's input.
+pub(super) trait Sample: PrimitiveTensorElementType + Copy + Default + std::fmt::Debug + 'static {}
+impl Sample for f32 {}
+impl Sample for u8 {}
 
 pub struct Session {
     session: ort::session::Session,
@@ -22,35 +25,28 @@ pub struct Session {
 }
 
 impl Session {
-    /// Loads an ONNX file whose one input is floats, with a row for each picture.
+    /// Loads an ONNX file whose one input has a row for each picture. Of several GPUs, it uses the
+    /// first.
     pub fn new(onnx: &[u8], options: Options, progress: &dyn Progress) -> Result<Self> {
         let Options { device, threads } = options;
         let environment = runtime::environment(device, progress)?;
         let builder = ort::session::Session::builder(&environment)
             .and_then(|builder| configure(builder, threads))
             .map_err(|error| Error::internal(format!("cannot configure ONNX Runtime: {error}")))?;
-        let no_cuda = |cause: String| {
-            Error::precondition(format!(
-                "cannot start CUDA on {device}: {}; it needs that GPU, CUDA 13 and cuDNN 9, \
-                 or use --device cpu",
-                cause.trim()
-            ))
-        };
         let mut builder = match device {
             Device::Cpu => builder,
-            Device::Cuda(number) => builder
-                .with_execution_providers([cuda(number)])
-                .map_err(|error| no_cuda(error.to_string()))?,
+            Device::Cuda(gpus) => builder
+                .with_execution_providers([provider(gpus.first())])
+                .map_err(|error| cuda::explain(gpus, &error.to_string()))?,
         };
         let session = builder.commit_from_memory(onnx).map_err(|error| match device {
             Device::Cpu => Error::invalid(format!("ONNX Runtime refuses the network: {error}")),
-            Device::Cuda(_) => no_cuda(error.to_string()),
+            Device::Cuda(gpus) => cuda::explain(gpus, &error.to_string()),
         })?;
         let shape = session.inputs().first().and_then(|input| input.dtype().tensor_shape());
-        let batches = match (shape.and_then(|shape| shape.first()), device) {
-            (Some(&fixed @ 1..), _) => vec![fixed as usize],
-            (_, Device::Cuda(_)) => GPU_BATCHES.into(),
-            (_, Device::Cpu) => Vec::new(),
+        let batches = match shape.and_then(|shape| shape.first()) {
+            Some(&fixed @ 1..) => vec![fixed as usize],
+            _ => Vec::new(),
         };
         Ok(Self { session, batches })
     }
@@ -60,20 +56,24 @@ impl Session {
         &self.batches
     }
 
+    pub(super) fn pad_to(&mut self, batches: Vec<usize>) {
+        self.batches = batches;
+    }
+
     /// Each output of the network, with a row for each picture. Any number of pictures will do.
     pub fn run(&mut self, pixels: &Tensor) -> Result<Vec<Tensor>> {
-        let outputs = self.run_unchecked(pixels)?;
+        let outputs = self.run_unchecked(&pixels.values, &pixels.shape[1..])?;
         outputs.iter().try_for_each(|output| require_finite(&output.values))?;
         Ok(outputs)
     }
 
-    /// [`Self::run`], leaving [`require_finite`] to the caller.
-    pub(super) fn run_unchecked(&mut self, pixels: &Tensor) -> Result<Vec<Tensor>> {
-        let picture_len = pixels.row_len();
-        let largest = self.batches.last().copied().unwrap_or(pixels.shape[0]);
+    /// [`Self::run`] for pictures of the shape `picture`, leaving [`require_finite`] to the caller.
+    pub(super) fn run_unchecked(&mut self, pixels: &[impl Sample], picture: &[usize]) -> Result<Vec<Tensor>> {
+        let picture_len: usize = picture.iter().product();
+        let most = self.batches.last().map_or(pixels.len(), |largest| largest * picture_len);
         let mut outputs: Vec<Tensor> = Vec::new();
-        for chunk in pixels.values.chunks((largest * picture_len).max(1)) {
-            let parts = self.run_padded(chunk, &pixels.shape[1..])?;
+        for chunk in pixels.chunks(most.max(1)) {
+            let parts = self.run_padded(chunk, picture)?;
             if outputs.is_empty() {
                 outputs = parts;
                 continue;
@@ -86,13 +86,13 @@ impl Session {
         Ok(outputs)
     }
 
-    fn run_padded(&mut self, pixels: &[f32], picture: &[usize]) -> Result<Vec<Tensor>> {
+    fn run_padded(&mut self, pixels: &[impl Sample], picture: &[usize]) -> Result<Vec<Tensor>> {
         let picture_len: usize = picture.iter().product();
         let count = pixels.len() / picture_len;
         let batch = self.batches.iter().copied().find(|&size| size >= count).unwrap_or(count);
         let mut pixels = std::borrow::Cow::from(pixels);
         if batch > count {
-            pixels.to_mut().resize(batch * picture_len, 0.0);
+            pixels.to_mut().resize(batch * picture_len, Default::default());
         }
         let failed = |error: ort::Error| Error::internal(format!("the network failed: {error}"));
         let input = TensorRef::from_array_view(([&[batch], picture].concat(), &*pixels));
@@ -132,11 +132,11 @@ fn configure(builder: SessionBuilder, threads: usize) -> ort::Result<SessionBuil
     Ok(builder)
 }
 
-fn cuda(number: u16) -> ExecutionProviderDispatch {
+fn provider(number: u16) -> ExecutionProviderDispatch {
     CUDA::default()
         .with_device_id(number.into())
         // TF32, which is on by default, rounds enough to flip bits.
-        .with_tf32(false)
+        .with_tf32(false).with_skip_layer_norm_strict_mode(super::knob("STRICT", 0) == 1)
         .with_memory_limit(GPU_ARENA_BYTES)
         .with_arena_extend_strategy(ArenaExtendStrategy::SameAsRequested)
         // The exhaustive search times each kernel, so two starts could choose differently.

@@ -82,11 +82,12 @@ struct Prepared {
 }
 
 impl InsertRequest {
-    /// What it takes of its stream's window: about the memory that it holds.
-    fn size(&self) -> usize {
+    /// What it takes of its stream's window: about the memory that it holds. Pictures count for
+    /// less on a machine with many `threads`, which needs more of them in flight to stay busy.
+    fn size(&self, threads: usize) -> usize {
         let of_item = |item: &NewItem| {
             let content = match &item.content {
-                Some(Content::Image(image)) => image.len().max(PICTURE_BYTES),
+                Some(Content::Image(image)) => image.len().max(PICTURE_BYTES) / (threads / 2).clamp(1, 8),
                 Some(Content::Code(code)) => code.len(),
                 None => 0,
             };
@@ -116,7 +117,7 @@ impl Engine {
             stream::try_unfold(reading, async |(mut requests, engine, window, owed)| {
                 window.acquire_many(owed as u32).await.expect("it is never closed").forget();
                 let Some(request) = requests.try_next().await? else { return Ok(None) };
-                let (preparer, size) = (engine.clone(), request.size());
+                let (preparer, size) = (engine.clone(), request.size(engine.models.threads()));
                 let task = spawn_bulk(async move { preparer.prepare(request).await });
                 Ok(Some(((task, size), (requests, engine, window, size))))
             });

@@ -70,6 +70,11 @@ impl Models {
         }
     }
 
+    /// The threads that decode pictures for each model.
+    pub(super) fn threads(&self) -> usize {
+        self.0.first().map_or(0, |encoder| encoder.threads())
+    }
+
     /// The pictures that the encoders work on at once.
     pub(super) fn window(&self) -> usize {
         self.0.iter().map(|encoder| encoder.window()).max().unwrap_or(0)

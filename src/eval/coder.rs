@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::executor::block_on;
 use futures::{StreamExt, stream};
 
-use crate::dataset::{Extractor, Photo, View};
+use crate::dataset::{Extractor, Photo, Trunk, View};
 use crate::domain::{Context, Progress, Result, Unit};
 use crate::encoder::{Encoder, Lane, Options, Session};
 use crate::model::{Card, Model, Tensor};
@@ -42,8 +42,7 @@ impl Coder {
             None => Route::Serving(Encoder::start(model, decoder.clone(), options, progress)?),
             Some(folder) => {
                 let [trunk, head] = model.halves()?;
-                let trunk =
-                    Extractor::new(trunk, card.preprocess.clone(), options.device, progress)?;
+                let trunk = Trunk::new(trunk, card.preprocess.clone(), options.device, progress)?;
                 Route::Cached { trunk: Box::new(Extractor::new(trunk, folder)?), head, options }
             }
         };

@@ -186,7 +186,7 @@ impl Graph {
         self.encode(vec![describe(&outputs.0, Some(shape))])
     }
 
-    fn encode(self, output: Vec<ValueInfoProto>) -> Vec<u8> {
+    pub(super) fn encode(self, output: Vec<ValueInfoProto>) -> Vec<u8> {
         ModelProto { graph: Some(GraphProto { output, ..self.graph }), ..self.file }.encode_to_vec()
     }
 
@@ -247,9 +247,20 @@ pub(super) fn describe_pixels(
     describe(name, Some(axes.map(|(name, length)| axis(name, length)).into()))
 }
 
+/// Rows of RGB bytes, for the pictures whose planes have these `lengths`.
+pub(super) fn describe_bytes(name: &str, lengths: &[Option<usize>]) -> ValueInfoProto {
+    let axes = [("batch", 0), ("height", 2), ("width", 3), ("colour", 1)];
+    let shape = axes.map(|(name, place)| axis(name, lengths.get(place).copied().flatten()));
+    describe_as(DataType::Uint8, name, Some(shape.into()))
+}
+
 pub(super) fn describe(name: &str, shape: Option<Vec<Dimension>>) -> ValueInfoProto {
+    describe_as(DataType::Float, name, shape)
+}
+
+fn describe_as(element: DataType, name: &str, shape: Option<Vec<Dimension>>) -> ValueInfoProto {
     let tensor = type_proto::Tensor {
-        elem_type: Some(DataType::Float.into()),
+        elem_type: Some(element.into()),
         shape: shape.map(|dim| TensorShapeProto { dim }),
     };
     let kind = TypeProto { value: Some(type_proto::Value::TensorType(tensor)), denotation: None };

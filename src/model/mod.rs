@@ -7,6 +7,7 @@ pub mod convnet;
 mod dinov2;
 mod file;
 mod foreign;
+mod gpu;
 mod graph;
 mod hub;
 mod int8;

@@ -13,7 +13,7 @@ use super::Plan;
 use super::backbone::Body;
 use super::corpus::Corpus;
 use super::random::Random;
-use crate::dataset::{Extractor, Photo, Slot, View, for_each_picture};
+use crate::dataset::{Extractor, Photo, Trunk, Slot, View, for_each_picture};
 use crate::domain::{Context, Progress, Result};
 use crate::model::Tensor as Array;
 use crate::model::convnet::Parameters;
@@ -50,12 +50,7 @@ pub enum Inputs {
     /// The features of a frozen backbone, for a few fixed views of each picture.
     Features { extractor: Extractor, columns: Range<usize>, slots: Vec<Vec<(View, Slot)>> },
     /// Pixels, altered afresh for every batch and passed through whatever layers are frozen.
-    Pixels {
-        store: Store,
-        alteration: Alteration,
-        preprocess: Preprocess,
-        frozen: Option<Extractor>,
-    },
+    Pixels { store: Store, alteration: Alteration, preprocess: Preprocess, frozen: Option<Trunk> },
 }
 
 impl Inputs {
@@ -69,7 +64,7 @@ impl Inputs {
     ) -> Result<Self> {
         let (graph, output) = body.write(&Parameters::new());
         let trunk =
-            Extractor::new(graph.trunk(&output), body.preprocess.clone(), plan.device, progress)?;
+            Trunk::new(graph.trunk(&output), body.preprocess.clone(), plan.device, progress)?;
         let extractor = Extractor::new(trunk, &plan.cache)?;
         let mut wanted: Vec<_> =
             corpus.photos.iter().map(|photo| (photo, vec![View::Plain])).collect();
@@ -97,8 +92,8 @@ impl Inputs {
         progress: &dyn Progress,
     ) -> Result<Self> {
         let preprocess = body.preprocess.clone();
-        let extractor = |onnx| Extractor::new(onnx, preprocess.clone(), plan.device, progress);
-        let frozen = body.frozen_layers().map(extractor).transpose()?;
+        let runner = |onnx| Trunk::new(onnx, preprocess.clone(), plan.device, progress);
+        let frozen = body.frozen_layers().map(runner).transpose()?;
         let scratch =
             || fs::create_dir_all(&plan.cache).and_then(|()| tempfile::tempfile_in(&plan.cache));
         let file = scratch().context(|| format!("cannot write in {}", plan.cache.display()))?;

@@ -107,8 +107,8 @@ async fn callers_that_give_up_return_their_places() {
 
 #[test]
 fn a_missing_gpu_is_an_error_and_never_a_fall_back_to_the_cpu() {
-    let error = start_on(Device::Cuda(9999), 1, tiny(8, 0)).err().unwrap();
+    let error = start_on("cuda:63".parse().unwrap(), 1, tiny(8, 0)).err().unwrap();
     assert_eq!(error.kind(), ErrorKind::Precondition);
-    assert!(error.message().contains("cannot start CUDA on cuda:9999"), "{error}");
+    assert!(error.message().contains("cannot start CUDA on cuda:63"), "{error}");
     assert!(error.message().contains("--device cpu"), "{error}");
 }

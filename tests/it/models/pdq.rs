@@ -166,7 +166,7 @@ fn a_jpeg_is_hashed_from_every_pixel_unless_it_is_large_and_then_nearly_so() {
 
 #[test]
 fn neither_a_thumbnail_nor_the_device_of_other_models_changes_the_code() {
-    let (reference, encoder) = (Reference::usual(), start(Device::Cuda(9999)));
+    let (reference, encoder) = (Reference::usual(), start("cuda:63".parse().unwrap()));
     let file = reference.picture().to_png().into();
     let encoded =
         block_on(encoder.encode_with(file, Lane::Bulk, lookalike::duplicates::Keep::Pixels))

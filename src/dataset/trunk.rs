@@ -10,7 +10,7 @@ use crate::picture::{Picture, Preprocess};
 /// Each session holds a copy of the weights.
 const MAX_SESSIONS: usize = 8;
 
-pub struct Extractor {
+pub struct Trunk {
     onnx: Vec<u8>,
     preprocess: Preprocess,
     options: Options,
@@ -18,7 +18,7 @@ pub struct Extractor {
     sessions: Vec<Mutex<Option<Session>>>,
 }
 
-impl Extractor {
+impl Trunk {
     pub fn new(
         onnx: Vec<u8>,
         preprocess: Preprocess,
