@@ -2,7 +2,7 @@
 #   docker build -f deploy/Dockerfile -t lookalike .
 #   docker build -f deploy/Dockerfile -t lookalike:cuda --target cuda .
 
-FROM rust:1.95-slim-trixie AS build
+FROM rust:1.100-slim-trixie AS build
 WORKDIR /source
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/source/target \

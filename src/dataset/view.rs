@@ -2,7 +2,7 @@
 //!
 //! None mirrors the picture, which would change what a digit or a word means.
 
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::picture::Picture;

@@ -149,7 +149,7 @@ fn squeeze((width, height): (u32, u32)) -> Resize {
 }
 
 fn to_blob(value: &impl Serialize) -> Bytes {
-    postcard::to_stdvec(value).expect("it is plain data").into()
+    postcard::to_vec(value).expect("it is plain data").into()
 }
 
 /// An item's blobs, read for comparing.

@@ -54,7 +54,7 @@ impl Source {
     }
 
     pub(super) fn to_blob(self) -> Vec<u8> {
-        postcard::to_stdvec(&self).expect("it is plain data")
+        postcard::to_vec(&self).expect("it is plain data")
     }
 
     pub fn rank(&self) -> Rank {

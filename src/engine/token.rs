@@ -15,7 +15,7 @@ impl Pager {
     /// `request` is all that must stay the same from page to page.
     pub fn new(request: &impl serde::Serialize) -> Self {
         Self(xxhash_rust::xxh3::xxh3_64(
-            &postcard::to_stdvec(request).expect("a request is plain data"),
+            &postcard::to_vec(request).expect("a request is plain data"),
         ))
     }
 
@@ -27,7 +27,7 @@ impl Pager {
     /// A token for what comes after a place, or with none, for the first page again.
     pub fn token(self, after: Option<(u32, &str)>) -> String {
         URL_SAFE_NO_PAD
-            .encode(postcard::to_stdvec(&(self.0, after)).expect("a place is plain data"))
+            .encode(postcard::to_vec(&(self.0, after)).expect("a place is plain data"))
     }
 
     pub fn place(self, token: &str) -> Result<Option<(u32, Id)>> {

@@ -1,6 +1,6 @@
 //! The kernel against a naive scan, on every instruction set that this CPU has.
 
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::*;

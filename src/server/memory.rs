@@ -145,7 +145,7 @@ impl Drop for Buffer {
 #[cfg(test)]
 mod tests {
     use futures::FutureExt;
-    use rand::{Rng, SeedableRng};
+    use rand::{RngExt, SeedableRng};
 
     use super::*;
 

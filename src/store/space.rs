@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use indicatif::HumanBytes;
 use parking_lot::Mutex;
-use rand::{RngCore, SeedableRng};
+use rand::{Rng, SeedableRng};
 
 use super::disk::{Disk, Usage};
 use super::policy::Tuning;

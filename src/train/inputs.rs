@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use rand::Rng;
+use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rayon::prelude::*;
 

@@ -7,7 +7,7 @@ use burn_tensor::activation::relu;
 use burn_tensor::module::{avg_pool2d, batch_norm, batch_norm_train, conv2d, max_pool2d};
 use burn_tensor::ops::{AvgPoolOptions, ConvOptions, MaxPoolOptions};
 use itertools::iproduct;
-use rand::RngCore;
+use rand::Rng;
 
 use super::bridge::{Loss, Matrix, array, indexes, tensor};
 use super::random::{Random, weights};

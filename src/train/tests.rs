@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use rand::Rng;
+use rand::RngExt;
 use tempfile::TempDir;
 
 use super::bridge::{array, tensor};

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use futures::TryStreamExt;
 use lookalike::client::Client;
 use lookalike::wire::v1::*;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use serde_json::json;
 use tonic::Code;
 

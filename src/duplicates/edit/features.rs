@@ -8,7 +8,7 @@
 use std::f32::consts::{PI, TAU};
 use std::sync::LazyLock;
 
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::duplicates::grey::{Grey, combine};

@@ -2,7 +2,7 @@ use std::io::Cursor;
 
 use image::codecs::gif::GifEncoder;
 use itertools::Itertools;
-use rand::Rng;
+use rand::RngExt;
 
 use super::*;
 use crate::picture::sketch::{Edit, draw};

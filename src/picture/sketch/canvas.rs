@@ -2,7 +2,7 @@
 
 use std::f32::consts::TAU;
 
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::picture::Picture;

@@ -21,7 +21,7 @@ impl Record {
     /// Encodes a record in the current version.
     pub fn encode(follows: u64, writes: &[&Write]) -> Vec<u8> {
         let writes: Vec<_> = writes.iter().map(|&write| StoredWrite::from(write)).collect();
-        postcard::to_stdvec(&(follows, writes)).expect("writes are plain data")
+        postcard::to_vec(&(follows, writes)).expect("writes are plain data")
     }
 
     /// `version` is that of the file or object which holds the record.

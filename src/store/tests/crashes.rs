@@ -1,6 +1,6 @@
 //! Every I/O step of a random history fails in turn, in three ways, and then the power goes.
 
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::history::Model;
@@ -42,7 +42,7 @@ impl Run {
     }
 
     /// Commits a group and lets the background take a few steps. Says whether all went well.
-    fn work(&mut self, store: &mut Stepped, rng: &mut impl Rng) -> bool {
+    fn work(&mut self, store: &mut Stepped, rng: &mut impl RngExt) -> bool {
         let (mut whole, mut writes) = (self.acknowledged.clone(), Vec::new());
         for _ in 0..rng.random_range(1..4) {
             let op = whole.invent(rng);

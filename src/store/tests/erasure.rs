@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::history::{create, delete, drop_collection, pictured, put};
@@ -13,7 +13,7 @@ use crate::store::{Op, Tuning};
 /// Ids and terms are stored without the start that they share with the last, so only ends are sought.
 const SOUGHT: usize = 12;
 
-fn secret(rng: &mut impl Rng) -> String {
+fn secret(rng: &mut impl RngExt) -> String {
     format!("{:032x}", rng.random::<u128>())
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rand::Rng;
+use rand::RngExt;
 
 use crate::domain::{Attributes, BlobKind, Code, Id, Item, Name, Value, Width};
 use crate::store::{CollectionId, Op, Snapshot};
@@ -48,7 +48,7 @@ pub fn drop_collection(text: &str) -> Op {
     Op::Drop { name: name(text) }
 }
 
-fn attributes(rng: &mut impl Rng) -> Attributes {
+fn attributes(rng: &mut impl RngExt) -> Attributes {
     let n =
         (rng.random_bool(0.7)).then(|| ("n".into(), Value::Number(rng.random_range(0..5).into())));
     Attributes::new(n.into_iter().collect()).unwrap()
@@ -75,7 +75,7 @@ impl Model {
     }
 
     /// Makes up a write that is valid now.
-    pub fn invent(&self, rng: &mut impl Rng) -> Op {
+    pub fn invent(&self, rng: &mut impl RngExt) -> Op {
         let own = ["a", "b"][usize::from(rng.random_bool(0.2))];
         let Some(&collection) = self.names.get(&name(own)) else { return create(own) };
         let count = rng.random_range(1..40);

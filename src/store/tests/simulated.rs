@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rand::Rng;
+use rand::RngExt;
 
 use crate::store::buffer::Buffer;
 use crate::store::disk::{Disk, DiskFile, ReadAt, Usage};
@@ -134,7 +134,7 @@ impl SimulatedDisk {
 
     /// What a power cut leaves: any subset of the unsynced names, and of the unsynced bytes none,
     /// all, or a torn part with holes and rubbish in it.
-    pub fn after_power_cut(&self, rng: &mut impl Rng) -> Self {
+    pub fn after_power_cut(&self, rng: &mut impl RngExt) -> Self {
         let state = self.0.lock();
         let mut names = state.durable_names.clone();
         for change in state.unsynced_names.iter().filter(|_| rng.random()) {

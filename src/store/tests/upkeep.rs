@@ -1,6 +1,6 @@
 //! Sealing and compaction keep the store small, and its files within their bounds.
 
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::history::{create, item};

@@ -5,7 +5,7 @@ mod deepbit;
 mod msfp;
 mod pts3h;
 
-use rand::Rng;
+use rand::RngExt;
 
 use super::backbone::Body;
 use super::bridge::Loss;

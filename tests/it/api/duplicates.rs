@@ -8,7 +8,7 @@ use lookalike::picture::sketch::{Edit, draw};
 use lookalike::wire::to_json;
 use lookalike::wire::v1::duplicate_group::Kind;
 use lookalike::wire::v1::*;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use serde_json::json;
 use tonic::Code;
 

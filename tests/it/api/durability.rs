@@ -10,7 +10,7 @@ use lookalike::domain::ErrorKind;
 use lookalike::picture::sketch::{Edit, draw};
 use lookalike::wire::to_json;
 use lookalike::wire::v1::*;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::json;
 

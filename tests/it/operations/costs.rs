@@ -12,7 +12,7 @@ use lookalike::client::Client;
 use lookalike::engine::limits::*;
 use lookalike::wire::v1::*;
 use prost::Message;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::json;
 use tonic::Code;

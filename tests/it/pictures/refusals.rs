@@ -2,7 +2,7 @@
 
 use lookalike::domain::ErrorKind;
 use lookalike::picture::{Decoder, Limits, Resize, sketch};
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::{SQUEEZE, decode, samples};

@@ -194,7 +194,7 @@ fn unstuff<'a>(mut data: &'a [u8], run: usize, clean: &mut Vec<u8>) -> Option<&'
 mod tests {
     use image::ExtendedColorType::{L8, Rgb8};
     use image::codecs::jpeg::JpegEncoder;
-    use rand::{Rng, SeedableRng};
+    use rand::{RngExt, SeedableRng};
     use rand_chacha::ChaCha8Rng;
 
     use super::*;
