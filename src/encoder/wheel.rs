@@ -129,7 +129,7 @@ fn unpack(wheel: &Path, folder: &Path, progress: &dyn Progress) -> io::Result<()
     let mut archive = ZipArchive::new(File::open(wheel)?)?;
     for index in 0..archive.len() {
         let mut member = archive.by_index(index)?;
-        let name = member.name().rsplit('/').next().unwrap_or_default().to_owned();
+        let name = member.name()?.rsplit('/').next().unwrap_or_default().to_owned();
         if name.starts_with("libonnxruntime")
             || ["LICENSE", "ThirdPartyNotices.txt"].contains(&&*name)
         {

@@ -3,7 +3,7 @@
 //! Each job reads the sealed snapshot, works with no lock held, and then publishes files that hold the
 //! same live items. A collection whose job fails is set aside, and holds up no other.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -20,6 +20,7 @@ use super::policy::{self, QUICK_BYTES};
 use super::rewrite::Rewrite;
 use super::sealer::Sealer;
 use super::segment::Segment;
+use super::snapshot::Snapshot;
 use super::spool::Scratch;
 use super::writer::{Waiter, Writer};
 use crate::domain::{Context, Error, Result};
@@ -46,10 +47,49 @@ struct Erasure {
     began: SystemTime,
     /// Files from this number on were made since.
     first_clean: u64,
-    /// The collections that need nothing more, or that have failed.
-    done: HashSet<CollectionId>,
+    /// What comes next in each collection that is not finished.
+    left: BTreeMap<CollectionId, Stage>,
     failure: Option<Error>,
+    /// Whether something failed that may yet succeed, as a damaged segment will not.
+    should_retry: bool,
     waiters: Vec<Waiter>,
+}
+
+/// Blob files go first: they are small enough to fit on a full disk, and free the most of it.
+#[derive(Clone, Copy)]
+enum Stage {
+    Blobs,
+    Segments,
+}
+
+impl Erasure {
+    /// The next job, for the first collection past `last` that has one.
+    fn next(&mut self, sealed: &Snapshot, last: CollectionId) -> Option<(Arc<Collection>, Job)> {
+        loop {
+            let (&id, &stage) = self.left.range(last + 1..).chain(&self.left).next()?;
+            let is_dirty = |part: &&Part| {
+                !part.dead.is_empty()
+                    && part.segment.file.is_some_and(|file| file.number < self.first_clean)
+            };
+            let next = sealed.collection_by_id(id).ok().and_then(|collection| {
+                let job = match stage {
+                    Stage::Blobs => Job::EraseBlobs(self.first_clean),
+                    Stage::Segments => Job::Merge(vec![collection.parts.iter().find(is_dirty)?.clone()]),
+                };
+                Some((collection.clone(), job))
+            });
+            if next.is_some() {
+                return next;
+            }
+            self.left.remove(&id);
+        }
+    }
+
+    fn end_stage(&mut self, id: CollectionId) {
+        if let Some(Stage::Blobs) = self.left.remove(&id) {
+            self.left.insert(id, Stage::Segments);
+        }
+    }
 }
 
 pub(super) struct Compactor {
@@ -131,11 +171,14 @@ impl Compactor {
 
         let mut sealer = self.sealer.lock();
         sealer.directory.busy_from = None;
+        // A manifest that was saved meanwhile has spared this job's leftovers.
+        sealer.unsaved |= outcome.is_ok();
         if let Err(error) = &outcome {
             sealer.directory.discard(first, &sealer.sealed);
             self.failed.insert(id, Instant::now());
             if let Some(erasure) = self.erasure.as_mut().filter(|_| erases) {
-                erasure.done.insert(id);
+                erasure.end_stage(id);
+                erasure.should_retry |= sealer.sealed.collection_by_id(id).is_ok_and(|c| c.intact().is_ok());
                 erasure.failure.get_or_insert_with(|| error.clone());
             }
         }
@@ -148,6 +191,12 @@ impl Compactor {
         self.failed.retain(|_, when| when.elapsed() < RETRY);
         let sealer = self.sealer.clone();
         let mut sealer = sealer.lock();
+        // An erasure ends as soon as it can, however much else there is to do.
+        let erasing = match &mut self.erasure {
+            Some(erasure) => Some(erasure.next(&sealer.sealed, self.last_collection)?),
+            None => None,
+        };
+        let erasing = erasing.map(|(collection, job)| (collection, job, true));
         let (tuning, all) = (&self.files.tuning, &sealer.sealed.collections);
         let in_turn =
             || all.range(self.last_collection + 1..).chain(all.range(..=self.last_collection));
@@ -165,8 +214,9 @@ impl Compactor {
         let quick = |collection: &Collection| {
             let parts = policy::compact(&collection.parts, tuning).filter(|parts| fits(parts, 2));
             let small = || policy::small_blob_files(&collection.blobs, tuning);
+            let may_collect = || !self.writer.is_closing() && policy::has_dead_blobs(&collection.blobs);
             (parts.map(Job::Merge))
-                .or_else(|| policy::has_dead_blobs(&collection.blobs).then_some(Job::CollectBlobs))
+                .or_else(|| may_collect().then_some(Job::CollectBlobs))
                 .or_else(|| small().map(|files| Job::JoinBlobs(files.to_vec())))
         };
         let is_idle = !self.writer.has_backlog();
@@ -180,23 +230,12 @@ impl Compactor {
             let mut group = || ungrouped.find(|part| fits(std::slice::from_ref(part), 2)).cloned();
             large(false).or_else(|| group().map(Job::Group)).or_else(|| large(is_idle))
         };
-        let erasing = || {
-            let erasure = self.erasure.as_ref()?;
-            let (_, collection) = in_turn().find(|(id, _)| !erasure.done.contains(id))?;
-            let is_dirty = |part: &&Part| {
-                !part.dead.is_empty()
-                    && part.segment.file.is_some_and(|file| file.number < erasure.first_clean)
-            };
-            let dirty =
-                collection.parts.iter().find(is_dirty).map(|part| Job::Merge(vec![part.clone()]));
-            Some((collection.clone(), dirty.unwrap_or(Job::EraseBlobs(erasure.first_clean)), true))
-        };
 
         // While sealing fails, no manifest can be saved, and so nothing would be freed.
         let tidying = || find(&quick).filter(|_| !self.writer.is_in_trouble());
         let chosen = match self.erasures_turn {
-            true => erasing().or_else(tidying),
-            false => tidying().or_else(erasing),
+            true => erasing.or_else(tidying),
+            false => tidying().or(erasing),
         };
         let may_be_long =
             self.erasure.is_none() && !self.writer.is_closing() && !self.writer.is_in_trouble();
@@ -230,7 +269,7 @@ impl Compactor {
                     live < file.entry.records && file.entry.number < first_clean
                 };
                 if self.collect_blobs(collection, is_dirty, &scratch)? {
-                    self.erasure.iter_mut().for_each(|erasure| _ = erasure.done.insert(id));
+                    self.erasure.iter_mut().for_each(|erasure| erasure.end_stage(id));
                 }
                 return Ok(());
             }
@@ -370,24 +409,25 @@ impl Compactor {
             self.writer.space.release();
             sealer.forget_dropped().and_then(|()| sealer.flush())
         });
-        let (first_clean, done) = (self.files.next_number(), HashSet::new());
-        let mut erasure = Erasure { began, first_clean, done, failure: flushed.err(), waiters };
-        let is_done = |collection: &&Arc<Collection>| {
-            erasure.failure.is_some() || !collection.has_deleted_data()
-        };
-        erasure.done =
-            sealer.sealed.collections().filter(is_done).map(|collection| collection.id).collect();
-        self.erasure = Some(erasure);
+        let dirty = sealer.sealed.collections().filter(|c| flushed.is_ok() && c.has_deleted_data());
+        self.erasure = Some(Erasure {
+            began,
+            first_clean: self.files.next_number(),
+            left: dirty.map(|collection| (collection.id, Stage::Blobs)).collect(),
+            should_retry: flushed.is_err(),
+            failure: flushed.err(),
+            waiters,
+        });
         self.failed.clear();
     }
 
     /// Says whether there was one to end.
     fn end_erasure(&mut self) -> Result<bool> {
-        let Some(Erasure { began, failure, waiters, .. }) = self.erasure.take() else {
+        let Some(Erasure { began, failure, should_retry, waiters, .. }) = self.erasure.take() else {
             return Ok(false);
         };
         let mut sealer = self.sealer.lock();
-        if failure.is_none() {
+        if !should_retry {
             sealer.directory.deleted_since = Some(began);
         }
         sealer.unsaved = true;

@@ -41,7 +41,7 @@ pub(super) fn open(disk: Arc<dyn Disk>, tuning: Tuning) -> Result<(Arc<Writer>, 
     }
     let mut recovered = Recovered::read(&disk)?;
     if recovered.needs_upgrade {
-        let mut directory = recovered.tidy(&disk, tuning)?;
+        let (mut directory, _) = recovered.tidy(&disk, tuning)?;
         drop(recovered.latest);
         format1::upgrade(&mut directory, recovered.sealed)?;
         recovered = Recovered::read(&disk)?;
@@ -81,8 +81,11 @@ impl Recovered {
         Ok(Self { manifest, needs_upgrade, sealed, latest, logs, backlog })
     }
 
-    /// Removes what an earlier process left that is no part of the store.
-    fn tidy(&self, disk: &Arc<dyn Disk>, tuning: Tuning) -> Result<Directory> {
+    /// Removes what an earlier process left that is no part of the store, and opens the last log.
+    fn tidy(&self, disk: &Arc<dyn Disk>, tuning: Tuning) -> Result<(Directory, Log)> {
+        // The log is synced first, since it may be what says that a model is no longer used.
+        let logs = self.logs.iter().map(|&(number, end)| Log::resume(&**disk, number, end));
+        let log = logs.collect::<Result<Vec<_>>>()?.pop().expect("the manifest names a log");
         let directory = Directory::new(disk.clone(), tuning, self.manifest.clone(), &self.sealed)?;
         // A killed process may have renamed files without syncing the folder. What was read must
         // be durable before anything builds on it, or is deleted because of it.
@@ -98,14 +101,11 @@ impl Recovered {
                 disk.remove(&name).context(folder)?;
             }
         }
-        Ok(directory)
+        Ok((directory, log))
     }
 
     fn resume(self, disk: Arc<dyn Disk>, tuning: Tuning) -> Result<(Arc<Writer>, Sealer)> {
-        // The log is synced first, since it may be what says that a model is no longer used.
-        let logs = self.logs.iter().map(|&(number, end)| Log::resume(&*disk, number, end));
-        let mut log = logs.collect::<Result<Vec<_>>>()?.pop().expect("the manifest names a log");
-        let directory = self.tidy(&disk, tuning)?;
+        let (directory, mut log) = self.tidy(&disk, tuning)?;
         let name = FileName::Log(log.number).to_string();
         if disk.load(&name, |bytes| Magic::LOG.check_header(&bytes))? < Version::CURRENT {
             log = Log::create(&*disk, log.number + 1)?;

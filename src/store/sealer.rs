@@ -135,6 +135,13 @@ impl Sealer {
     }
 
     fn seal(&mut self) -> Result<()> {
+        // Sealing could take the last bytes, which the manifest that frees them needs.
+        if self.directory.busy_from.is_none()
+            && self.sealed.collections().any(|collection| !collection.is_sealed())
+            && self.writer.space.check(0).is_err()
+        {
+            _ = self.forget_dropped();
+        }
         let unsealed = self.sealed.collections().filter(|collection| !collection.is_sealed());
         for id in unsealed.map(|collection| collection.id).collect_vec() {
             let first = self.directory.files.next_number();

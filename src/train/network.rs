@@ -59,7 +59,7 @@ impl Network<'_> {
         } else {
             SAMPLE_PICTURES_THROUGH_LAYERS
         };
-        let chosen = pictures.choose_multiple(random, most.min(SAMPLE_FLOATS / width).max(2));
+        let chosen = pictures.sample(random, most.min(SAMPLE_FLOATS / width).max(2));
         let shots = plain(&Vec::from_iter(chosen.copied()));
         let batches = shots.chunks(BATCH).map(|shots| self.features(&mut pass, shots));
         let features = Matrix::cat(batches.collect::<Result<_>>()?, 0);

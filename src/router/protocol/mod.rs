@@ -32,8 +32,9 @@ pub(super) trait Message: Sized {
     fn unpack(sent: Self::Sent) -> Result<Self>;
 
     fn write(&self) -> Bytes {
-        let bytes = postcard::to_extend(&self.pack(), vec![v1::VERSION]);
-        bytes.expect("a message is plain data").into()
+        let mut bytes = vec![v1::VERSION];
+        postcard::to_extend(&self.pack(), &mut bytes).expect("a message is plain data");
+        bytes.into()
     }
 
     fn read(bytes: &[u8]) -> Result<Self> {

@@ -11,6 +11,9 @@ use crate::store::part::Part;
 use crate::store::snapshot::Snapshot;
 use crate::store::space::full;
 
+/// Room for the part-filled blocks of a few small files.
+const BLOCKS: u64 = 1 << 20;
+
 pub(in crate::store) fn has_thumbnails(snapshot: &Snapshot) -> bool {
     remaining(snapshot).next().is_some()
 }
@@ -30,12 +33,19 @@ pub(in crate::store) fn upgrade(directory: &mut Directory, mut sealed: Snapshot)
             return Err(full(free, needed));
         }
         tracing::info!(segments = remaining(&sealed).count(), "upgrading the store to format 2");
-        loop {
-            let next = remaining(&sealed).next().map(|(id, part)| (id, part.clone()));
-            let Some((id, part)) = next else { return directory.save(&sealed) };
+        let parts: Vec<_> = remaining(&sealed).map(|(id, part)| (id, part.clone())).collect();
+        let (files, mut replaced) = (directory.files.clone(), 0);
+        for (id, part) in parts {
+            replaced += part.segment.bytes().len();
             split(directory, &mut sealed, id, part)?;
-            directory.save(&sealed)?;
+            // With thousands of small collections, a manifest for each would take long.
+            let is_tight = files.disk.usage()?.free < 4 * (needed + directory.manifest_bytes) + BLOCKS;
+            if is_tight || replaced >= files.tuning.seal_bytes {
+                directory.save(&sealed)?;
+                replaced = 0;
+            }
         }
+        directory.save(&sealed)
     };
     steps().context(|| "cannot upgrade the store from format 1 (nothing is lost; try again)")
 }

@@ -89,3 +89,23 @@ fn one_deleted_item_is_erased_when_its_time_has_come_even_across_a_restart() {
     assert!(!holds(&later.disk, &secret));
     assert_eq!(later.collection("a").count(), 100);
 }
+
+#[test]
+fn an_erasure_ends_while_writes_keep_making_other_work() {
+    let mut store = Stepped::new();
+    ["a", "b", "c"].into_iter().for_each(|name| store.commit(create(name)));
+    store.commit(put(1, (0..20).map(|n| pictured(n, 10))));
+    store.flush();
+    store.commit(delete(1, [0]));
+    let (waiter, mut erased) = tokio::sync::oneshot::channel();
+    store.writer.request_erasure(waiter);
+    let outcome = (0..10).find_map(|round| {
+        for n in 0..8 {
+            [2, 3].into_iter().for_each(|id| store.commit(put(id, [pictured(8 * round + n, 10)])));
+            store.flush();
+        }
+        store.compactor.step().unwrap();
+        erased.try_recv().ok()
+    });
+    assert_eq!(outcome, Some(Ok(())));
+}
