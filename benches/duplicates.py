@@ -96,7 +96,9 @@ class Trial:
 
     def codes(self) -> Claims:
         lines = self.lookalike("encode", *self.stored, self.work / "uploads")
-        packed = {line["path"]: np.frombuffer(bytes.fromhex(line["code"]), np.uint8) for line in lines}
+        packed = {
+            line["path"]: np.frombuffer(bytes.fromhex(line["code"]), np.uint8) for line in lines
+        }
         stored = [np.unpackbits(packed[str(path)]) for path in self.stored]
         uploads = [[np.unpackbits(packed[str(upload.path)])] for upload in self.uploads]
         return self.nearest(np.array(stored), np.array(uploads))

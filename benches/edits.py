@@ -138,7 +138,9 @@ def inset(picture: Image.Image, chance: random.Random, backdrop: Image.Image) ->
     """Within 50 to 70% of each side of another photo."""
     host, share = backdrop.copy(), chance.uniform(0.5, 0.7)
     small = ImageOps.contain(picture, (int(host.width * share), int(host.height * share)))
-    left, top = (chance.randint(0, room - side) for room, side in zip(host.size, small.size, strict=True))
+    left, top = (
+        chance.randint(0, room - side) for room, side in zip(host.size, small.size, strict=True)
+    )
     host.paste(small, (left, top))
     return host
 
@@ -153,7 +155,9 @@ def skewed(picture: Image.Image, chance: random.Random) -> Image.Image:
         equations += [[x, y, 1, 0, 0, 0, -u * x, -u * y], [0, 0, 0, x, y, 1, -v * x, -v * y]]
         targets += [u, v]
     terms = np.linalg.solve(np.array(equations), np.array(targets)).tolist()
-    return picture.transform(picture.size, Image.Transform.PERSPECTIVE, terms, Image.Resampling.BICUBIC)
+    return picture.transform(
+        picture.size, Image.Transform.PERSPECTIVE, terms, Image.Resampling.BICUBIC
+    )
 
 
 def filtered(picture: Image.Image, chance: random.Random) -> Image.Image:

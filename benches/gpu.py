@@ -48,7 +48,9 @@ def apart(a: Codes, b: Codes) -> NDArray[np.int64]:
 
 
 def describe(bits: NDArray[np.int64]) -> str:
-    return f"{bits.mean():.2f} bits on average, {bits.max()} at most, {(bits == 0).mean():.0%} equal"
+    return (
+        f"{bits.mean():.2f} bits on average, {bits.max()} at most, {(bits == 0).mean():.0%} equal"
+    )
 
 
 def fill(folder: Path, files: list[bytes], count: int) -> list[Path]:
@@ -159,7 +161,7 @@ class Peer:
             bits = [self.bits(batch.cuda(non_blocking=True)) for batch in batches]
             return np.packbits(torch.cat(bits).cpu().numpy(), axis=1)
 
-    def pipelines(self, files: list[Path]) -> Iterator[tuple[str, Callable[[], Codes]]]:
+    def pipelines(self, files: list[Path]) -> Iterator[tuple[str, Callable[[], Iterable[Any]]]]:
         def load(read: Callable[[Path], Any], **options: Any) -> Any:
             class Files(torch.utils.data.Dataset):
                 def __len__(self) -> int:
@@ -233,7 +235,10 @@ def race(ours: Ours, peer: Peer | None, paths: list[Path], distinct: int, second
             times.append(time.perf_counter() - started)
     best = time_peer(peer, paths, codes, seconds) if peer else None
     for name, rate in rates.items():
-        say(f"  Lookalike, {name}", f"{rate:,.0f} a second" + (f", {rate / best:.2f}x" if best else ""))
+        say(
+            f"  Lookalike, {name}",
+            f"{rate:,.0f} a second" + (f", {rate / best:.2f}x" if best else ""),
+        )
     say("  a lone search through Python, median", f"{np.median(times) * 1e3:.1f} ms")
     say("  `lookalike encode` of one file, with its start", f"{start:.1f} s")
 
@@ -267,7 +272,10 @@ def main() -> None:
         large = list(pool.map(enlarged, photos[:16]))
     rounds = CORES * Peer.BATCH
     for name, files, count in ("small", small, 20 * rounds), ("12-megapixel", large, 2 * rounds):
-        say(f"{count:,} {name} photos", f"{np.mean([len(file) for file in files]) / 1e3:,.0f} kB each")
+        say(
+            f"{count:,} {name} photos",
+            f"{np.mean([len(file) for file in files]) / 1e3:,.0f} kB each",
+        )
         race(ours, peer, fill(work / name, files, count), len(files), arguments.seconds)
 
 

@@ -121,11 +121,17 @@ fn describe(installation: &Installation) -> Vec<(&'static str, String)> {
     let mut rows = vec![("NVIDIA driver", format!("supports CUDA {major}.{minor}"))];
     for gpu in &installation.gpus {
         let [major, minor] = gpu.compute_capability;
-        rows.push(("GPU", format!("{}: {}, compute capability {major}.{minor}", gpu.number, gpu.name)));
+        rows.push((
+            "GPU",
+            format!("{}: {}, compute capability {major}.{minor}", gpu.number, gpu.name),
+        ));
     }
     for library in &installation.libraries {
         let missing = || format!("{} is missing", library.name);
-        rows.push(("Library", library.from.as_ref().map_or_else(missing, |path| path.display().to_string())));
+        rows.push((
+            "Library",
+            library.from.as_ref().map_or_else(missing, |path| path.display().to_string()),
+        ));
     }
     rows
 }

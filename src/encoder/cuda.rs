@@ -182,7 +182,9 @@ impl Driver {
         let (mut count, mut device, mut name) = (0, 0, [0_u8; 256]);
         call!(self, cuDeviceGetCount(&raw mut count => *mut c_int))?;
         if c_int::from(number) >= count {
-            return Err(format!("there is no GPU {number}; this process sees {count}, numbered from 0"));
+            return Err(format!(
+                "there is no GPU {number}; this process sees {count}, numbered from 0"
+            ));
         }
         call!(self, cuDeviceGet(&raw mut device => *mut c_int, number.into() => c_int))?;
         call!(self, cuDeviceGetName(name.as_mut_ptr() => *mut u8, 255 => c_int, device => c_int))?;
@@ -191,7 +193,9 @@ impl Driver {
             call!(self, cuDeviceGetAttribute(&raw mut value => *mut c_int, which => c_int, device => c_int))
                 .map(|()| value)
         };
-        if super::knob("SPIN", 0) == 0 { call!(self, cuDevicePrimaryCtxSetFlags_v2(device => c_int, SCHEDULE_BLOCKING_SYNC => c_uint))?; }
+        if super::knob("SPIN", 0) == 0 {
+            call!(self, cuDevicePrimaryCtxSetFlags_v2(device => c_int, SCHEDULE_BLOCKING_SYNC => c_uint))?;
+        }
         Ok(Gpu {
             number,
             name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
@@ -208,8 +212,10 @@ mod tests {
     use super::*;
 
     fn faults(cuda: [i32; 2], compute_capability: [i32; 2], missing: &str) -> Option<String> {
-        let library = |(name, _, package): (&'static str, &str, &'static str)| {
-            Loaded { name, from: (!name.starts_with(missing)).then(|| name.into()), package }
+        let library = |(name, _, package): (&'static str, &str, &'static str)| Loaded {
+            name,
+            from: (!name.starts_with(missing)).then(|| name.into()),
+            package,
         };
         let gpus = vec![Gpu { number: 0, name: "card".into(), compute_capability }];
         Installation { cuda, gpus, libraries: LIBRARIES.map(library).into() }.faults()

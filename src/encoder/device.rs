@@ -84,7 +84,8 @@ mod tests {
     #[test]
     fn devices_are_named_as_in_pytorch() {
         assert_eq!("cpu".parse(), Ok(Device::Cpu));
-        for (text, name) in [("cuda", "cuda:0"), ("cuda:3", "cuda:3"), ("cuda:2, 0,2", "cuda:0,2")] {
+        for (text, name) in [("cuda", "cuda:0"), ("cuda:3", "cuda:3"), ("cuda:2, 0,2", "cuda:0,2")]
+        {
             assert_eq!(text.parse::<Device>().unwrap().to_string(), name);
         }
         for text in ["gpu", "cuda:", "cuda:-1", "cuda:0,", "cuda:64", ""] {

@@ -34,7 +34,12 @@ impl Network {
         };
         let Device::Cuda(gpus) = options.device else {
             let session = Session::new(&model.to_bytes(), options, progress)?;
-            return Ok(new(session, Some(card.preprocess.clone()), CPU_BATCH_PIXELS, MAX_CPU_BATCH));
+            return Ok(new(
+                session,
+                Some(card.preprocess.clone()),
+                CPU_BATCH_PIXELS,
+                MAX_CPU_BATCH,
+            ));
         };
         if card.precision == Precision::Int8 {
             return Err(Error::precondition(
@@ -42,7 +47,8 @@ impl Network {
             ));
         }
         let session = Session::new(&model.for_gpu()?, options, progress)?;
-        let mut network = new(session, None, super::knob("BATCH", 64) * GPU_BATCH_PIXELS, MAX_GPU_BATCH);
+        let mut network =
+            new(session, None, super::knob("BATCH", 64) * GPU_BATCH_PIXELS, MAX_GPU_BATCH);
         let settled = network.settle_batches(&card.preprocess.resize);
         settled.map_err(|error| cuda::explain(gpus, error.message()))?;
         Ok(network)
@@ -88,11 +94,15 @@ impl Network {
             self.session.pad_to(vec![batch]);
             let outputs: Vec<_> = samples.iter().map(|s| self.steady(s, batch)).try_collect()?;
             let Some(outputs) = outputs.into_iter().collect::<Option<Vec<_>>>() else { continue };
-            if *reference.get_or_insert_with(|| outputs.clone()) == outputs || super::knob("ALL", 0) == 1 {
+            if *reference.get_or_insert_with(|| outputs.clone()) == outputs
+                || super::knob("ALL", 0) == 1
+            {
                 kept.insert(0, batch);
             }
         }
-        if super::knob("SAY", 0) == 1 { eprintln!("batches {kept:?}"); }
+        if super::knob("SAY", 0) == 1 {
+            eprintln!("batches {kept:?}");
+        }
         // A network that never repeats itself, or whose batch is fixed, leaves no choice.
         kept.extend(candidates.last().filter(|_| reference.is_none()));
         self.batch = kept[kept.len() - 1];
@@ -132,8 +142,10 @@ mod tests {
         let mut rewritten = Network { session, preprocess: None, batch: 4 };
         rewritten.session.pad_to(vec![4]);
 
-        let drawn = [0, 1, 2].map(|seed| sketch::draw(seed).resized(&model.card().preprocess.resize));
-        let plain = Network::open(&model, options, &Silent).unwrap().run(&drawn.each_ref()).unwrap();
+        let drawn =
+            [0, 1, 2].map(|seed| sketch::draw(seed).resized(&model.card().preprocess.resize));
+        let plain =
+            Network::open(&model, options, &Silent).unwrap().run(&drawn.each_ref()).unwrap();
         let outputs = rewritten.run(&drawn.each_ref()).unwrap();
         assert_eq!(outputs.shape, plain.shape);
         for (a, b) in outputs.rows().zip(plain.rows()) {

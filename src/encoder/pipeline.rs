@@ -100,9 +100,11 @@ impl Encoder {
             _ if is_pdq => Ok(Vec::new()),
             Device::Cpu if threads > 1 => Runner::sharing_the_cpu(&model, threads, progress),
             Device::Cpu => Runner::alone(&model, options, progress).map(|runner| vec![runner]),
-            Device::Cuda(gpus) => (gpus.each().flat_map(|gpu| vec![Device::Cuda(gpu); super::knob("RUNNERS", RUNNERS_A_GPU)]))
-                .map(|device| Runner::alone(&model, Options { device, threads: 1 }, progress))
-                .collect(),
+            Device::Cuda(gpus) => (gpus
+                .each()
+                .flat_map(|gpu| vec![Device::Cuda(gpu); super::knob("RUNNERS", RUNNERS_A_GPU)]))
+            .map(|device| Runner::alone(&model, Options { device, threads: 1 }, progress))
+            .collect(),
         };
         let runners = runners.context(|| format!("cannot run the model {}", model.card().name))?;
         let window = match runners.first() {
@@ -233,13 +235,20 @@ impl Runner {
         Ok(Self { batch: network.batch(), wide: None, share: options, own: Some(network) })
     }
 
-    fn sharing_the_cpu(model: &Model, threads: usize, progress: &dyn Progress) -> Result<Vec<Self>> {
+    fn sharing_the_cpu(
+        model: &Model,
+        threads: usize,
+        progress: &dyn Progress,
+    ) -> Result<Vec<Self>> {
         let on = |threads| Options { device: Device::Cpu, threads };
         let wide = Network::open(model, on(threads), progress)?;
         let (batch, count) = (wide.batch(), threads.min(MAX_RUNNERS));
         let wide = Some(Arc::new(Mutex::new(wide)));
-        let runner = |index| {
-            Self { batch, wide: wide.clone(), share: on((threads + index) / count), own: None }
+        let runner = |index| Self {
+            batch,
+            wide: wide.clone(),
+            share: on((threads + index) / count),
+            own: None,
         };
         Ok((0..count).map(runner).collect())
     }

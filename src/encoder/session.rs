@@ -15,7 +15,10 @@ const GPU_ARENA_BYTES: usize = 4 << 30;
 const SPIN_MICROSECONDS: &str = "100";
 
 /// A number in a network's input.
-pub(super) trait Sample: PrimitiveTensorElementType + Copy + Default + std::fmt::Debug + 'static {}
+pub(super) trait Sample:
+    PrimitiveTensorElementType + Copy + Default + std::fmt::Debug + 'static
+{
+}
 impl Sample for f32 {}
 impl Sample for u8 {}
 
@@ -68,7 +71,11 @@ impl Session {
     }
 
     /// [`Self::run`] for pictures of the shape `picture`, leaving [`require_finite`] to the caller.
-    pub(super) fn run_unchecked(&mut self, pixels: &[impl Sample], picture: &[usize]) -> Result<Vec<Tensor>> {
+    pub(super) fn run_unchecked(
+        &mut self,
+        pixels: &[impl Sample],
+        picture: &[usize],
+    ) -> Result<Vec<Tensor>> {
         let picture_len: usize = picture.iter().product();
         let most = self.batches.last().map_or(pixels.len(), |largest| largest * picture_len);
         let mut outputs: Vec<Tensor> = Vec::new();
@@ -136,7 +143,8 @@ fn provider(number: u16) -> ExecutionProviderDispatch {
     CUDA::default()
         .with_device_id(number.into())
         // TF32, which is on by default, rounds enough to flip bits.
-        .with_tf32(false).with_skip_layer_norm_strict_mode(super::knob("STRICT", 0) == 1)
+        .with_tf32(false)
+        .with_skip_layer_norm_strict_mode(super::knob("STRICT", 0) == 1)
         .with_memory_limit(GPU_ARENA_BYTES)
         .with_arena_extend_strategy(ArenaExtendStrategy::SameAsRequested)
         // The exhaustive search times each kernel, so two starts could choose differently.

@@ -87,7 +87,9 @@ impl InsertRequest {
     fn size(&self, threads: usize) -> usize {
         let of_item = |item: &NewItem| {
             let content = match &item.content {
-                Some(Content::Image(image)) => image.len().max(PICTURE_BYTES) / (threads / 2).clamp(1, 8),
+                Some(Content::Image(image)) => {
+                    image.len().max(PICTURE_BYTES) / (threads / 2).clamp(1, 8)
+                }
                 Some(Content::Code(code)) => code.len(),
                 None => 0,
             };

@@ -26,8 +26,7 @@ impl Pager {
 
     /// A token for what comes after a place, or with none, for the first page again.
     pub fn token(self, after: Option<(u32, &str)>) -> String {
-        URL_SAFE_NO_PAD
-            .encode(postcard::to_vec(&(self.0, after)).expect("a place is plain data"))
+        URL_SAFE_NO_PAD.encode(postcard::to_vec(&(self.0, after)).expect("a place is plain data"))
     }
 
     pub fn place(self, token: &str) -> Result<Option<(u32, Id)>> {

@@ -24,12 +24,18 @@ impl Model {
         let mut graph = Graph::reopen(parse(self.to_bytes())?);
         let floats = graph.take_bytes(&self.card().preprocess);
         if graph.file.producer_name() == env!("CARGO_PKG_NAME") {
-            if crate::encoder::knob("FUSE", 1) == 1 { graph.fuse_residuals(); }
-            if crate::encoder::knob("HALF", 1) == 1 { graph.halve(&floats); }
+            if crate::encoder::knob("FUSE", 1) == 1 {
+                graph.fuse_residuals();
+            }
+            if crate::encoder::knob("HALF", 1) == 1 {
+                graph.halve(&floats);
+            }
         }
         let outputs = std::mem::take(&mut graph.graph.output);
         let onnx = graph.encode(outputs);
-        if let Ok(path) = std::env::var("LK_DUMP") { std::fs::write(path, &onnx)?; }
+        if let Ok(path) = std::env::var("LK_DUMP") {
+            std::fs::write(path, &onnx)?;
+        }
         Ok(onnx)
     }
 }
@@ -70,13 +76,19 @@ impl Graph {
                         && norm.input[0] == sum.output[0]
                         && uses[&biased.output[0]] == 1 =>
                 {
-                    let inputs =
-                        [&biased.input[0], &sum.input[0], &norm.input[1], &norm.input[2], &biased.input[1]];
+                    let inputs = [
+                        &biased.input[0],
+                        &sum.input[0],
+                        &norm.input[1],
+                        &norm.input[2],
+                        &biased.input[1],
+                    ];
                     self.graph.node.push(product.clone());
                     self.op(&format!("com.microsoft.{FUSED_NORM}"), &[]);
                     let fused = self.last_node();
                     fused.input = inputs.map(String::clone).into();
-                    fused.output = [&norm.output[0], "", "", &sum.output[0]].map(String::from).into();
+                    fused.output =
+                        [&norm.output[0], "", "", &sum.output[0]].map(String::from).into();
                     fused.attribute = norm.attribute.clone();
                     rest = after;
                 }

@@ -99,7 +99,9 @@ impl Router {
             let fetch =
                 Fetch { collection, ids: ids[items.len()..].to_vec(), detail: Detail::Whole };
             // A shard always answers for its first id.
-            items.extend(self.fetch_some(fetch, min_sequence).await?.into_iter().map_while(|item| item));
+            items.extend(
+                self.fetch_some(fetch, min_sequence).await?.into_iter().map_while(|item| item),
+            );
         }
         Ok(items)
     }

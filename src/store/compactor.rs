@@ -74,7 +74,9 @@ impl Erasure {
             let next = sealed.collection_by_id(id).ok().and_then(|collection| {
                 let job = match stage {
                     Stage::Blobs => Job::EraseBlobs(self.first_clean),
-                    Stage::Segments => Job::Merge(vec![collection.parts.iter().find(is_dirty)?.clone()]),
+                    Stage::Segments => {
+                        Job::Merge(vec![collection.parts.iter().find(is_dirty)?.clone()])
+                    }
                 };
                 Some((collection.clone(), job))
             });
@@ -178,7 +180,8 @@ impl Compactor {
             self.failed.insert(id, Instant::now());
             if let Some(erasure) = self.erasure.as_mut().filter(|_| erases) {
                 erasure.end_stage(id);
-                erasure.should_retry |= sealer.sealed.collection_by_id(id).is_ok_and(|c| c.intact().is_ok());
+                erasure.should_retry |=
+                    sealer.sealed.collection_by_id(id).is_ok_and(|c| c.intact().is_ok());
                 erasure.failure.get_or_insert_with(|| error.clone());
             }
         }
@@ -214,7 +217,8 @@ impl Compactor {
         let quick = |collection: &Collection| {
             let parts = policy::compact(&collection.parts, tuning).filter(|parts| fits(parts, 2));
             let small = || policy::small_blob_files(&collection.blobs, tuning);
-            let may_collect = || !self.writer.is_closing() && policy::has_dead_blobs(&collection.blobs);
+            let may_collect =
+                || !self.writer.is_closing() && policy::has_dead_blobs(&collection.blobs);
             (parts.map(Job::Merge))
                 .or_else(|| may_collect().then_some(Job::CollectBlobs))
                 .or_else(|| small().map(|files| Job::JoinBlobs(files.to_vec())))
@@ -423,7 +427,8 @@ impl Compactor {
 
     /// Says whether there was one to end.
     fn end_erasure(&mut self) -> Result<bool> {
-        let Some(Erasure { began, failure, should_retry, waiters, .. }) = self.erasure.take() else {
+        let Some(Erasure { began, failure, should_retry, waiters, .. }) = self.erasure.take()
+        else {
             return Ok(false);
         };
         let mut sealer = self.sealer.lock();

@@ -13,7 +13,7 @@ use super::Plan;
 use super::backbone::Body;
 use super::corpus::Corpus;
 use super::random::Random;
-use crate::dataset::{Extractor, Photo, Trunk, Slot, View, for_each_picture};
+use crate::dataset::{Extractor, Photo, Slot, Trunk, View, for_each_picture};
 use crate::domain::{Context, Progress, Result};
 use crate::model::Tensor as Array;
 use crate::model::convnet::Parameters;

@@ -39,7 +39,8 @@ pub(in crate::store) fn upgrade(directory: &mut Directory, mut sealed: Snapshot)
             replaced += part.segment.bytes().len();
             split(directory, &mut sealed, id, part)?;
             // With thousands of small collections, a manifest for each would take long.
-            let is_tight = files.disk.usage()?.free < 4 * (needed + directory.manifest_bytes) + BLOCKS;
+            let is_tight =
+                files.disk.usage()?.free < 4 * (needed + directory.manifest_bytes) + BLOCKS;
             if is_tight || replaced >= files.tuning.seal_bytes {
                 directory.save(&sealed)?;
                 replaced = 0;
