@@ -102,6 +102,20 @@ def test_a_backup_can_be_restored(connect, server, tmp_path):
     assert len(command("list", f"--data={tmp_path}/restored")) == 3
 
 
+def test_compact_erases_a_deleted_item_from_the_files(connect, server):
+    def is_stored():
+        return any(b"a-private-note" in file.read_bytes() for file in server.data.iterdir())
+
+    with connect(server.address) as client:
+        ids, codes = random_codes(20)
+        client.insert_codes(ids, codes)
+        client.set_attributes({ids[0]: {"note": "a-private-note"}})
+        client.delete([ids[0]])
+        assert is_stored()
+        client.compact()
+        assert not is_stored()
+
+
 def test_a_stalled_server_meets_the_timeout(connect, server):
     server.process.send_signal(signal.SIGSTOP)
     with connect(server.address, timeout=0.2) as client, pytest.raises(Error, match="DEADLINE"):

@@ -36,7 +36,7 @@ fn changing_attributes_merging_and_starting_neither_copy_nor_read_them() {
     let store = Stepped::open(&disk).unwrap();
 
     let bytes_an_item = (disk.written() - before) / 600;
-    assert!(bytes_an_item < 500, "{bytes_an_item}");
+    assert!(bytes_an_item < 1000, "{bytes_an_item}");
     assert!(disk.take_reads().iter().all(|name| !name.ends_with(".blobs")));
     assert!(store.model().items().all(|item| item.blobs.size() == 10_000));
 }

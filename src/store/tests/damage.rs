@@ -168,7 +168,8 @@ fn a_damaged_collection_holds_up_no_other() {
     assert_eq!(failures, 1);
     assert_eq!(store.collection("a").intact().unwrap_err().kind(), ErrorKind::Corrupt);
     assert!(!store.collection("b").has_deleted_data());
-    assert!(store.erase().unwrap_err().message().contains("the collection a"));
+    let error = store.erase().unwrap_err();
+    assert!(error.message().contains("the collection \"a\""), "{error}");
 }
 
 #[test]

@@ -34,7 +34,8 @@ fn under_endless_churn_the_disk_and_the_segments_level_off() {
 
     store.commit(Op::DeleteWhere { collection: 1, filter: "round:*".into() });
     store.settle();
-    assert!(disk.used() < 1500 && store.collection("a").parts.is_empty());
+    let reserve = disk.contents()[crate::store::space::RESERVE].len();
+    assert!(disk.used() - reserve < 1000 && store.collection("a").parts.is_empty());
 }
 
 #[test]

@@ -45,7 +45,7 @@ async fn every_way_in_refuses_a_missing_wrong_or_read_only_key_and_none_is_logge
     assert!(methods().len() >= 16);
     for path in methods() {
         let name = path.rsplit('/').next().unwrap();
-        let writes = ["Insert", "Set", "Delete", "Create", "Update"]
+        let writes = ["Insert", "Set", "Delete", "Create", "Update", "Rename", "Compact"]
             .iter()
             .any(|verb| name.starts_with(verb));
         for key in [None, Some(""), Some("new-secre"), Some("new-secret2")] {

@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::support::process::{Home, Server};
 
 /// Every route that shows or changes data, and whether it writes.
-pub const ROUTES: [(&str, bool); 12] = [
+pub const ROUTES: [(&str, bool); 13] = [
     ("GET /metrics", false),
     ("GET /v1/server", false),
     ("GET /v1/collections", false),
@@ -20,6 +20,7 @@ pub const ROUTES: [(&str, bool); 12] = [
     ("PATCH /v1/collection", true),
     ("GET /v1/search", false),
     ("POST /v1/search", false),
+    ("POST /v1/match", false),
     ("POST /v1/duplicates", false),
     ("GET /v1/items", false),
     ("POST /v1/items", true),
