@@ -6,6 +6,7 @@ use std::sync::Arc;
 use clap::Args;
 use futures::{StreamExt, stream};
 use serde_json::json;
+use tokio::sync::Semaphore;
 
 use super::options::Compute;
 use super::output::{Output, printable};
@@ -16,6 +17,9 @@ use crate::encoder::{Encoded, Encoder, Lane};
 use crate::files::{Found, Reason, path_to_id};
 use crate::model::{self, Card, Model};
 use crate::picture::Decoder;
+
+/// A GPU takes hundreds of pictures at a time, which is too many if their files are large.
+const BYTES_IN_FLIGHT: u64 = 1 << 30;
 
 /// Print the codes of picture files and folders, storing nothing
 #[derive(Args)]
@@ -44,9 +48,13 @@ impl Encode {
             Encoder::start(Model::load(&self.model, &bar)?, decoder, self.compute.options(), &bar)?;
 
         bar.start("Encoding", Some(walk.files.len() as u64), Unit::Items);
-        let encode = async |file: &Found| match read(file, limits.max_bytes).await? {
-            Some(image) => encoder.encode(image, Lane::Bulk).await.map(Some),
-            None => Ok(None),
+        let room = Semaphore::new(BYTES_IN_FLIGHT as usize);
+        let encode = async |file: &Found| {
+            let _held = room.acquire_many(file.size.min(BYTES_IN_FLIGHT) as u32).await;
+            match read(file, limits.max_bytes).await? {
+                Some(image) => encoder.encode(image, Lane::Bulk).await.map(Some),
+                None => Ok(None),
+            }
         };
         let results = stream::iter(&walk.files).map(async |file| (file, encode(file).await));
         let mut results = results.buffered(encoder.window());

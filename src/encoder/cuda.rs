@@ -31,7 +31,7 @@ const LIBRARIES: [(&str, &str, &str); 6] = [
 // From cuda.h.
 const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
 const COMPUTE_CAPABILITY_MINOR: c_int = 76;
-const SCHEDULE_BLOCKING_SYNC: c_uint = 4;
+const BLOCKING_SYNC: c_uint = 4;
 
 /// What this machine has for the GPUs that were asked for.
 #[derive(Debug, Serialize)]
@@ -193,9 +193,7 @@ impl Driver {
             call!(self, cuDeviceGetAttribute(&raw mut value => *mut c_int, which => c_int, device => c_int))
                 .map(|()| value)
         };
-        if super::knob("SPIN", 0) == 0 {
-            call!(self, cuDevicePrimaryCtxSetFlags_v2(device => c_int, SCHEDULE_BLOCKING_SYNC => c_uint))?;
-        }
+        call!(self, cuDevicePrimaryCtxSetFlags_v2(device => c_int, BLOCKING_SYNC => c_uint))?;
         Ok(Gpu {
             number,
             name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),

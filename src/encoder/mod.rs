@@ -17,6 +17,3 @@ pub use pipeline::{Encoded, Encoder};
 pub use queue::Lane;
 pub use runtime::runtime_library;
 pub use session::Session;
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(format!("LK_{name}")).map_or(default, |v| v.parse().unwrap())
-}

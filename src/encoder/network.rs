@@ -10,7 +10,7 @@ use crate::picture::{Picture, Preprocess, Resize, sketch};
 /// The pixels in a batch on the CPU. More would leave the cache and keep queries waiting.
 const CPU_BATCH_PIXELS: usize = 224 * 224;
 const MAX_CPU_BATCH: usize = 32;
-const GPU_BATCH_PIXELS: usize = 224 * 224;
+const GPU_BATCH_PIXELS: usize = 64 * 224 * 224;
 const MAX_GPU_BATCH: usize = 256;
 /// The pictures on which each smaller batch must equal the largest.
 const COMPARED: usize = 16;
@@ -47,8 +47,7 @@ impl Network {
             ));
         }
         let session = Session::new(&model.for_gpu()?, options, progress)?;
-        let mut network =
-            new(session, None, super::knob("BATCH", 64) * GPU_BATCH_PIXELS, MAX_GPU_BATCH);
+        let mut network = new(session, None, GPU_BATCH_PIXELS, MAX_GPU_BATCH);
         let settled = network.settle_batches(&card.preprocess.resize);
         settled.map_err(|error| cuda::explain(gpus, error.message()))?;
         Ok(network)
@@ -94,14 +93,9 @@ impl Network {
             self.session.pad_to(vec![batch]);
             let outputs: Vec<_> = samples.iter().map(|s| self.steady(s, batch)).try_collect()?;
             let Some(outputs) = outputs.into_iter().collect::<Option<Vec<_>>>() else { continue };
-            if *reference.get_or_insert_with(|| outputs.clone()) == outputs
-                || super::knob("ALL", 0) == 1
-            {
+            if *reference.get_or_insert_with(|| outputs.clone()) == outputs {
                 kept.insert(0, batch);
             }
-        }
-        if super::knob("SAY", 0) == 1 {
-            eprintln!("batches {kept:?}");
         }
         // A network that never repeats itself, or whose batch is fixed, leaves no choice.
         kept.extend(candidates.last().filter(|_| reference.is_none()));

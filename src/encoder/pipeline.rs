@@ -100,11 +100,9 @@ impl Encoder {
             _ if is_pdq => Ok(Vec::new()),
             Device::Cpu if threads > 1 => Runner::sharing_the_cpu(&model, threads, progress),
             Device::Cpu => Runner::alone(&model, options, progress).map(|runner| vec![runner]),
-            Device::Cuda(gpus) => (gpus
-                .each()
-                .flat_map(|gpu| vec![Device::Cuda(gpu); super::knob("RUNNERS", RUNNERS_A_GPU)]))
-            .map(|device| Runner::alone(&model, Options { device, threads: 1 }, progress))
-            .collect(),
+            Device::Cuda(gpus) => (gpus.each().flat_map(|gpu| [Device::Cuda(gpu); RUNNERS_A_GPU]))
+                .map(|device| Runner::alone(&model, Options { device, threads: 1 }, progress))
+                .collect(),
         };
         let runners = runners.context(|| format!("cannot run the model {}", model.card().name))?;
         let window = match runners.first() {

@@ -144,7 +144,6 @@ fn provider(number: u16) -> ExecutionProviderDispatch {
         .with_device_id(number.into())
         // TF32, which is on by default, rounds enough to flip bits.
         .with_tf32(false)
-        .with_skip_layer_norm_strict_mode(super::knob("STRICT", 0) == 1)
         .with_memory_limit(GPU_ARENA_BYTES)
         .with_arena_extend_strategy(ArenaExtendStrategy::SameAsRequested)
         // The exhaustive search times each kernel, so two starts could choose differently.

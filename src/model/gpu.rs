@@ -24,19 +24,11 @@ impl Model {
         let mut graph = Graph::reopen(parse(self.to_bytes())?);
         let floats = graph.take_bytes(&self.card().preprocess);
         if graph.file.producer_name() == env!("CARGO_PKG_NAME") {
-            if crate::encoder::knob("FUSE", 1) == 1 {
-                graph.fuse_residuals();
-            }
-            if crate::encoder::knob("HALF", 1) == 1 {
-                graph.halve(&floats);
-            }
+            graph.fuse_residuals();
+            graph.halve(&floats);
         }
         let outputs = std::mem::take(&mut graph.graph.output);
-        let onnx = graph.encode(outputs);
-        if let Ok(path) = std::env::var("LK_DUMP") {
-            std::fs::write(path, &onnx)?;
-        }
-        Ok(onnx)
+        Ok(graph.encode(outputs))
     }
 }
 

@@ -27,7 +27,8 @@ class Server:
     def __init__(self, folder, *options, model="none"):
         self.address = "127.0.0.1:0"
         self._log = folder / "log"
-        self._options = [f"--data={folder}/store", f"--model={model}", "--http=off", *options]
+        self.data = folder / "store"
+        self._options = [f"--data={self.data}", f"--model={model}", "--http=off", *options]
 
     def start(self):
         with self._log.open("w") as log:

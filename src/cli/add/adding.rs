@@ -229,7 +229,7 @@ impl<'a> Adding<'a> {
             let image = read(&change.file, max_bytes).await;
             (change, image)
         });
-        reading.buffered(crate::encoder::knob("AHEAD", AHEAD)).map(move |(change, image)| {
+        reading.buffered(AHEAD).map(move |(change, image)| {
             let sent = image.clone().map(|image| image.is_some());
             let content = image.ok().flatten().map(item::Content::Image);
             let items =
