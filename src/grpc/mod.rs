@@ -44,7 +44,9 @@ pub struct Received {
 /// in the request's extensions. tonic's own reader would keep a buffer as large as the stream's
 /// largest message for as long as the stream is open.
 #[derive(Clone)]
-pub struct Inbox(Arc<Mutex<Option<BoxStream<'static, Result<Received, Status>>>>>);
+pub struct Inbox(Arc<Mutex<Option<Messages>>>);
+
+type Messages = BoxStream<'static, Result<Received, Status>>;
 
 impl Inbox {
     pub fn new(messages: BoxStream<'static, Result<Received, Status>>) -> Self {

@@ -59,7 +59,7 @@ impl LocalShard {
 
     async fn reserve(&self, candidates: usize) -> Result<Option<SemaphorePermit<'_>>> {
         match candidates {
-            ..=FEW_CANDIDATES => Ok(None),
+            _ if candidates <= FEW_CANDIDATES => Ok(None),
             ..=SCAN_CANDIDATES => Ok(self.candidates.acquire_many(candidates as u32).await.ok()),
             _ => Err(Error::invalid(format!("a scan finds at most {SCAN_CANDIDATES} candidates"))),
         }

@@ -162,7 +162,8 @@ impl Calls {
         request: http::Request<Incoming>,
     ) -> impl Future<Output = Result<http::Response<Body>, Infallible>> + use<> {
         // Tools keep streams of health and reflection open for ever, and lose nothing if they are cut.
-        let open = Some(self.open()).filter(|_| !request.uri().path().starts_with("/grpc."));
+        let open = self.open();
+        let open = (!request.uri().path().starts_with("/grpc.")).then_some(open);
         routes.oneshot(request).map_ok(|response| {
             let Some(open) = open else { return response };
             response.map(|body| {

@@ -25,7 +25,7 @@ pub trait WriteRequest: Message + Sized {
     fn request_id(&self) -> Result<Option<RequestId>> {
         match self.given_id().len() {
             0 => Ok(None),
-            ..=MAX_REQUEST_ID_BYTES => {
+            1..=MAX_REQUEST_ID_BYTES => {
                 let mut digest = Xxh3::new();
                 digest.update(Self::NAME.as_bytes());
                 self.digest(&mut digest);

@@ -88,11 +88,11 @@ class Ledger:
 
 
 def attempt(call, *arguments, **fields):
-    """None if the node is unavailable."""
+    """None if the node is unavailable, or is of an old release and has met the new log."""
     try:
         return call(*arguments, **fields)
     except grpc.RpcError as error:
-        if error.code() != grpc.StatusCode.UNAVAILABLE:
+        if error.code() != grpc.StatusCode.UNAVAILABLE and "newer release" not in error.details():
             raise
 
 

@@ -4,11 +4,13 @@ import json
 import re
 import ssl
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler
+from urllib.parse import unquote
 
 import certificates
 import grpc
 import pytest
-from faults import Proxy
+from faults import Listener, Proxy
 from ledger import Ledger, refusal
 from nodes import DEADLINE_SECONDS, ROOT, confined, start
 from s3 import BUCKET, PASSWORD, REGION, USER
@@ -100,17 +102,43 @@ def test_a_fault_that_begins_later_is_logged_once(site):
     assert "SlowDown: Reduce your request rate" in line
 
 
-@pytest.mark.parametrize("way", ["keys", "process", "role"])
+@pytest.mark.parametrize("way", ["keys", "process"])
 def test_a_profile_gives_the_region_and_the_credentials(site, way):
     answer = site.folder / "answer.json"
     answer.write_text(json.dumps({"Version": 1, "AccessKeyId": USER, "SecretAccessKey": PASSWORD}))
     config = {
         "keys": KEYS,
         "process": f"credential_process = /bin/cat {answer}\n",
-        "role": "role_arn = arn:aws:iam::123456789012:role/nodes\nsource_profile = keys\n",
     }
     (node,) = start(with_profile(site, config[way]))
     Ledger(node).check(node)
+
+
+def test_a_profile_assumes_a_role(site):
+    """MinIO's token service takes only forms, so a mock takes the query that Amazon's does."""
+    role, asked = "arn:aws:iam::123456789012:role/nodes", []
+    key, secret, token = site.s3.limited_to(json.dumps(documented_policy(site))).values()
+    answer = (
+        f"<AssumeRoleResponse><AssumeRoleResult><Credentials><AccessKeyId>{key}</AccessKeyId>"
+        f"<SecretAccessKey>{secret}</SecretAccessKey><SessionToken>{token}</SessionToken>"
+        "<Expiration>2100-01-01T00:00:00Z</Expiration>"
+        "</Credentials></AssumeRoleResult></AssumeRoleResponse>"
+    ).encode()
+
+    class Tokens(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append((unquote(self.path), self.headers["authorization"]))
+            self.send_response(200)
+            self.send_header("content-length", str(len(answer)))
+            self.end_headers()
+            self.wfile.write(answer)
+
+    tokens = site.enter_context(closing(Listener(Tokens)))
+    node = with_profile(site, f"role_arn = {role}\nsource_profile = keys\n")
+    node.environment["AWS_ENDPOINT_URL_STS"] = f"http://{tokens.address}"
+    Ledger(*start(node)).check(node)
+    ((query, authorization),) = asked
+    assert f"RoleArn={role}" in query and f"Credential={USER}/" in authorization
 
 
 def test_a_private_authority_is_trusted_only_with_its_bundle(site):

@@ -117,7 +117,7 @@ fn measure(width: Width, first: usize, codes: &[u8], cells: &mut [Cell], centres
 fn majority<'a>(width: Width, samples: impl Iterator<Item = &'a [u8]>) -> Code {
     let mut votes = vec![0i8; width.bytes() * 8];
     for code in samples {
-        for (votes, byte) in votes.chunks_exact_mut(8).zip(code) {
+        for (votes, byte) in votes.as_chunks_mut::<8>().0.iter_mut().zip(code) {
             (0..8).for_each(|bit| votes[bit] += (byte >> (7 - bit) & 1) as i8 * 2 - 1);
         }
     }

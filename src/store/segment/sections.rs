@@ -78,7 +78,7 @@ impl Outline {
         let table_at = footer_at.checked_sub(table_bytes).ok_or_else(malformed)?;
 
         let mut outline = Self::new(footer.bits, footer.rows)?;
-        for entry in body[table_at..footer_at].chunks_exact(size_of::<Entry>()) {
+        for entry in body[table_at..footer_at].as_chunks::<{ size_of::<Entry>() }>().0 {
             let Entry { tag, start, length } = bytemuck::pod_read_unaligned(entry);
             let range = start as usize..start.saturating_add(length) as usize;
             if !range.start.is_multiple_of(size_of::<Line>()) || range.end > HEADER + table_at {
