@@ -3,7 +3,7 @@
 import hashlib
 import random
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
 import grpc
@@ -32,7 +32,7 @@ class Ledger:
     def __init__(self, node, items=60):
         node.call("CreateCollection", name="default", bits=64)
         self.codes, self.sequence, self.writes = {}, 0, 0
-        self.lock = threading.Lock()
+        self.lock, self.running = threading.Lock(), []
         self.put(node, *(f"first-{number}" for number in range(items)))
 
     def put(self, node, *ids, **options):
@@ -74,7 +74,7 @@ class Ledger:
                 wait_for(lambda: attempt(change, chance.choice(nodes), *ids))
 
         with ThreadPoolExecutor(writers) as pool:
-            running = [pool.submit(write, writer) for writer in range(writers)]
+            self.running = running = [pool.submit(write, writer) for writer in range(writers)]
             try:
                 yield
             finally:
@@ -84,7 +84,9 @@ class Ledger:
 
     def await_writes(self, count):
         goal = self.writes + count
-        wait_for(lambda: self.writes >= goal)
+        wait_for(lambda: self.writes >= goal or any(writer.done() for writer in self.running))
+        for writer in filter(Future.done, self.running):
+            writer.result()
 
 
 def attempt(call, *arguments, **fields):

@@ -47,7 +47,9 @@ def test_a_rolling_upgrade_under_writes_loses_none(site):
         nodes[3].wipe()
         upgrade(nodes[3])
         wait_for(lambda: nodes[2].is_ready() and nodes[3].is_ready())
-        wait_for(lambda: not nodes[0].is_ready() and not nodes[1].is_ready())
+        for old in nodes[:2]:
+            with pytest.raises(grpc.RpcError):
+                old.call("Insert", items=[item("too late")])
         writers[:] = nodes[2:]
         ledger.await_writes(20)
     ledger.check(*nodes[2:])
