@@ -26,6 +26,10 @@ pub mod web;
 
 mod blocking;
 mod cluster;
+#[cfg_attr(
+    not(feature = "train"),
+    expect(dead_code, unused_imports, reason = "training uses the rest")
+)]
 mod dataset;
 mod eval;
 mod exchange;
