@@ -54,7 +54,7 @@ class Trial:
         backdrops, half = photos[-BACKDROPS:], len(photos) // 2
         self.stored, absent = photos[:half], photos[half:-BACKDROPS]
         count = min(args.originals, len(absent))
-        self.edits = reposts(backdrops)
+        self.edits, self.backdrops = reposts(backdrops), backdrops
         self.uploads = []
         (self.work / "uploads").mkdir(parents=True, exist_ok=True)
         for number, photo in enumerate(self.stored[:count] + absent[:count]):
@@ -115,7 +115,8 @@ class Trial:
         """A set may hold one photo twice. Other views of a subject are neither right nor false."""
         if self.args.subjects:
             return Path(claimed).parent != upload.original.parent
-        return not are_twins(upload.original, Path(claimed))
+        shown = [upload.original, *(self.backdrops if upload.edit == "inset" else [])]
+        return not any(are_twins(photo, Path(claimed)) for photo in shown)
 
     def column(self, claims: Claims, threshold: float | None = None) -> list[str]:
         """With no threshold, the most lenient that keeps this trial's false matches in bounds."""
