@@ -130,6 +130,11 @@ def with_torchvision(path: Path) -> Any:
     return squeeze(decode_jpeg(read_file(path), ImageReadMode.RGB))
 
 
+def join(files: list[Any]) -> tuple[Any, list[int]]:
+    """One tensor passes between processes much faster than many."""
+    return torch.cat(files), [len(file) for file in files]
+
+
 def squeeze(picture: Any) -> Any:
     return resize(picture, [SIDE, SIDE], InterpolationMode.BICUBIC, antialias=True)
 
@@ -171,10 +176,12 @@ class Peer:
                     return read(files[n])
 
             options = {"pin_memory": True, "num_workers": CORES, **options}
+            options["multiprocessing_context"] = "fork"
             return torch.utils.data.DataLoader(Files(), self.BATCH, **options)
 
         def on_the_gpu() -> Iterator[Any]:
-            for batch in load(read_file, collate_fn=list, pin_memory=False, num_workers=4):
+            for joined, lengths in load(read_file, collate_fn=join, num_workers=4):
+                batch = list(joined.split(lengths))
                 pictures = decode_jpeg(batch, ImageReadMode.RGB, device="cuda")
                 yield torch.stack([squeeze(picture) for picture in pictures])
 

@@ -252,6 +252,10 @@ impl Runner {
     }
 
     fn run_all(mut self, shared: &Shared) {
+        if let Some(network) = &mut self.own {
+            // A lasting failure is reported to the first caller.
+            _ = contain(|| network.warm_up(&shared.model.card().preprocess.resize));
+        }
         let size = |Input { picture, .. }: &Input| (picture.width(), picture.height());
         while let Some(batch) = shared.to_run.take(self.batch, |a, b| size(&a.1) == size(&b.1)) {
             let wanted = batch.into_iter().filter(|(ticket, _)| !ticket.reply.is_closed());

@@ -40,6 +40,8 @@ impl Session {
             Device::Cpu => builder,
             Device::Cuda(gpus) => builder
                 .with_execution_providers([provider(gpus.first())])
+                // Each shape would have a block of its own in the arena.
+                .and_then(|builder| builder.with_memory_pattern(false))
                 .map_err(|error| cuda::explain(gpus, &error.to_string()))?,
         };
         let session = builder.commit_from_memory(onnx).map_err(|error| match device {

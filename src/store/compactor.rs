@@ -256,6 +256,12 @@ impl Compactor {
         };
         let cancelled = Some(self.writer.cancellation(erases || is_quick));
         let scratch = Scratch { cancelled, ..self.files.scratch() };
+        if !matches!(job, Job::Merge(_) | Job::Group(_)) {
+            // A damaged key would make a live blob look dead.
+            let mut keyed =
+                collection.parts.iter().filter(|part| !part.segment.blob_keys().is_empty());
+            keyed.try_for_each(|part| self.files.verify(&collection, part))?;
+        }
         let rewrite = match job {
             Job::Merge(parts) => self.merge(&collection, parts, &scratch)?,
             Job::Group(part) => {

@@ -170,6 +170,7 @@ fn a_damaged_collection_holds_up_no_other() {
     assert!(!store.collection("b").has_deleted_data());
     let error = store.erase().unwrap_err();
     assert!(error.message().contains("the collection \"a\""), "{error}");
+    assert_eq!(store.collection("a").blobs.stored(), 100, "damaged keys decide nothing");
 }
 
 #[test]
