@@ -116,7 +116,10 @@ class Trial:
         if self.args.subjects:
             return Path(claimed).parent != upload.original.parent
         shown = [upload.original, *(self.backdrops if upload.edit == "inset" else [])]
-        return not any(are_twins(photo, Path(claimed)) for photo in shown)
+        same = {path.resolve() for path in self.args.same}
+        return not any(
+            are_twins(photo, Path(claimed)) or {photo, Path(claimed)} <= same for photo in shown
+        )
 
     def column(self, claims: Claims, threshold: float | None = None) -> list[str]:
         """With no threshold, the most lenient that keeps this trial's false matches in bounds."""
@@ -211,6 +214,7 @@ def main() -> None:
     parser.add_argument("photos", type=Path, nargs="+")
     parser.add_argument("--originals", type=int, default=48, help="photos to edit, of each half")
     parser.add_argument("--subjects", action="store_true", help="each folder shows one subject")
+    parser.add_argument("--same", type=Path, nargs=2, default=[], help="two crops of one photo")
     parser.add_argument("--times", action="store_true", help="time the commands instead")
     parser.add_argument("--listen", default="127.0.0.1:50151", help="for the server that is timed")
     parser.add_argument("--binary", default="target/release/lookalike")
