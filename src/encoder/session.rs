@@ -31,17 +31,15 @@ impl Session {
     /// Loads an ONNX file whose one input has a row for each picture. Of several GPUs, it uses the
     /// first.
     pub fn new(onnx: &[u8], options: Options, progress: &dyn Progress) -> Result<Self> {
-        let Options { device, threads } = options;
+        let device = options.device;
         let environment = runtime::environment(device, progress)?;
         let builder = ort::session::Session::builder(&environment)
-            .and_then(|builder| configure(builder, threads))
+            .and_then(|builder| configure(builder, options))
             .map_err(|error| Error::internal(format!("cannot configure ONNX Runtime: {error}")))?;
         let mut builder = match device {
             Device::Cpu => builder,
             Device::Cuda(gpus) => builder
                 .with_execution_providers([provider(gpus.first())])
-                // Each shape would have a block of its own in the arena.
-                .and_then(|builder| builder.with_memory_pattern(false))
                 .map_err(|error| cuda::explain(gpus, &error.to_string()))?,
         };
         let session = builder.commit_from_memory(onnx).map_err(|error| match device {
@@ -130,9 +128,11 @@ pub(super) fn require_finite(outputs: &[f32]) -> Result<()> {
     ))
 }
 
-fn configure(builder: SessionBuilder, threads: usize) -> ort::Result<SessionBuilder> {
+fn configure(builder: SessionBuilder, options: Options) -> ort::Result<SessionBuilder> {
     let builder = builder
-        .with_intra_threads(threads.max(1))?
+        .with_intra_threads(options.threads.max(1))?
+        // On a GPU, each shape would take a block of its own from the limited arena.
+        .with_memory_pattern(options.device == Device::Cpu)?
         .with_config_entry("session.intra_op.spin_duration_us", SPIN_MICROSECONDS)?
         // Between runs the cores belong to the scan.
         .with_config_entry("session.force_spinning_stop", "1")?
