@@ -109,6 +109,11 @@ impl Scanner {
         Self { instructions, scratch: Vec::new() }
     }
 
+    /// One like this, for another thread.
+    pub fn another(&self) -> Self {
+        Self::new(self.instructions)
+    }
+
     /// Offers each probe's collector every row of `tiles` that is within its bound, in row order.
     pub fn scan(&mut self, planes: Planes<'_>, tiles: Range<usize>, probes: &mut [Probe<'_>]) {
         assert!(probes.iter().all(|probe| probe.pattern.width() == planes.width()));

@@ -5,11 +5,16 @@
 
 use std::ops::Range;
 
+use rayon::prelude::*;
+
 use super::shortlist::{Scope, Shortlist};
 use crate::hamming::{Probe, Scanner};
 
 /// A tile read out of order costs about as much as this many in a lone query's sweep.
 const VISIT_COST: usize = 3;
+
+/// More tiles than this, scattered over one segment, are shared among the threads.
+const VISITS_A_THREAD: usize = 128;
 
 /// A first look at the nearest cell reads no more tiles than this.
 const GLANCE: usize = 16;
@@ -34,7 +39,14 @@ pub(super) fn visit_or_defer(scope: &Scope<'_>, sharing: usize, scanner: &mut Sc
     if let Some(mask) = scope.mask() {
         let tiles: Vec<_> = mask.tiles().map(|tile| tile..tile + 1).collect();
         if is_few(tiles.len(), all) {
-            visit(scope, tiles, scanner);
+            if tiles.len() <= VISITS_A_THREAD {
+                visit(scope, tiles, scanner);
+            } else {
+                tiles.par_chunks(VISITS_A_THREAD).for_each_init(
+                    || scanner.another(),
+                    |scanner, tiles| visit(scope, tiles.iter().cloned(), scanner),
+                );
+            }
             return all;
         }
     }

@@ -292,3 +292,14 @@ fn when_only_the_farthest_items_match_they_all_come_back() {
         assert_eq!(search(&world.store.collection(""), &[query], 2)[0], expected);
     }
 }
+
+#[test]
+fn a_narrow_filter_on_a_large_segment_is_exact_when_threads_share_its_tiles() {
+    let mut world = World::new(9, Shape { bits: 32, centres: 50, flipped: 0.3, ids: 1 << 30 });
+    world.write(320_000, 0);
+    let narrow: (_, Test) = ("n = 7 AND t:*", |v| n(v) == 7.0 && v.contains_key("t"));
+    for _ in 0..12 {
+        let (query, expected) = world.query(narrow);
+        assert_eq!(search(&world.store.collection(""), &[query], 3), [expected]);
+    }
+}
