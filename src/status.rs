@@ -62,10 +62,11 @@ fn error_of(code: Code, message: &str) -> Error {
 }
 
 impl Error {
-    /// Logs the call that this ends: loudly if the fault is the server's.
+    /// Logs the call that this ends: loudly if the fault is the server's. `Exhausted` may mean only
+    /// that the request was too large, so the store reports a full disk itself.
     pub fn log(&self, method: &str) {
         match self.kind() {
-            ErrorKind::Internal | ErrorKind::Corrupt | ErrorKind::Exhausted => {
+            ErrorKind::Internal | ErrorKind::Corrupt => {
                 tracing::error!(method, error = self.message(), "a call failed");
             }
             _ => tracing::debug!(method, error = self.message(), "a call was refused"),

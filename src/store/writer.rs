@@ -95,6 +95,9 @@ impl Writer {
             Ok(outcomes) => return outcomes,
             Err(error) => error,
         };
+        if refusal.kind() == ErrorKind::Exhausted {
+            tracing::error!(error = refusal.message(), "the disk is full");
+        }
         let known = self.snapshot();
         let is_repeat =
             |write: &Write| write.request.is_some_and(|id| known.requests.find(id).is_some());
