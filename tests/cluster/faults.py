@@ -1,7 +1,9 @@
 """What goes wrong between a node and the bucket, or between two nodes."""
 
+import os
 import socket
 import socketserver
+import struct
 import threading
 import time
 from contextlib import suppress
@@ -51,6 +53,7 @@ class Proxy(Listener):
         self.latency = 0.0
         self.ignored_header = None
         self.refusal = None
+        self.posts_to_reset = 0
         self.outage = None
         self.mended = threading.Event()
         self.traps = []
@@ -92,6 +95,10 @@ class Exchange(BaseHTTPRequestHandler):
             proxy.mended.wait()
         elif proxy.outage or len(body) < length:
             pass
+        elif proxy.posts_to_reset > 0 and self.command == "POST":
+            proxy.posts_to_reset -= 1
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            os.close(self.connection.detach())
         elif proxy.refusal and self.command == "PUT":
             answer = proxy.refusal
         elif proxy.traps and "/log/" in self.path and "if-none-match" in self.headers:

@@ -136,3 +136,10 @@ def test_a_large_write_gets_longer_than_a_small_one(site):
         traps[0].released.set()
         assert large.result().stored == len(items)
     traps[1].released.set()
+
+
+def test_a_node_starts_although_the_bucket_resets_its_deletions(site):
+    node = site.node(proxied=True)
+    node.proxy.posts_to_reset = 3
+    Ledger(*start(node)).check(node)
+    assert node.proxy.posts_to_reset <= 0

@@ -121,10 +121,12 @@ impl Objects {
         let paths: Vec<_> = names.into_iter().map(|name| self.path(&name)).collect();
         let groups: Vec<_> = paths.chunks(DELETED_AT_ONCE).map(<[_]>::to_vec).collect();
         for_each(groups, 4, |group| async move {
-            let mut deleted = self.store.delete_stream(stream::iter(group).map(Ok).boxed());
-            let mut next = async || deleted.next().await.map(found).transpose();
-            while self.timed(0, next()).await?.is_some() {}
-            Ok(())
+            let attempt = || {
+                let deleted = self.store.delete_stream(stream::iter(group.clone()).map(Ok).boxed());
+                deleted.map(|deleted| found(deleted).map(drop)).try_collect::<()>()
+            };
+            // Some stores take a request for each object.
+            self.timed(group.len() * SLOWEST_BYTES_PER_SECOND, despite_hang_ups(attempt)).await
         })
         .await
     }
@@ -175,7 +177,9 @@ impl Objects {
             self.put(name, part).await?;
             return Ok(parts.digest.digest());
         }
-        let mut upload = self.timed(0, self.store.put_multipart(&self.path(name))).await?;
+        let path = self.path(name);
+        let mut upload =
+            self.timed(0, despite_hang_ups(|| self.store.put_multipart(&path))).await?;
         let send = async {
             while parts.left > 0 {
                 let part;
@@ -250,18 +254,13 @@ impl Objects {
     }
 
     async fn put_if(&self, name: &str, bytes: Bytes, mode: PutMode) -> Result<bool> {
-        use object_store::Error::{AlreadyExists, Generic, Precondition};
+        use object_store::Error::{AlreadyExists, Precondition};
+        let path = self.path(name);
+        let attempt = || self.store.put_opts(&path, bytes.clone().into(), mode.clone().into());
         let put = async {
-            let (path, mut tries) = (self.path(name), 0..8);
-            loop {
-                match self.store.put_opts(&path, bytes.clone().into(), mode.clone().into()).await {
-                    Err(AlreadyExists { .. } | Precondition { .. }) => return Ok(false),
-                    // Some stores close a connection unannounced, and the client will not repeat a
-                    // conditional write.
-                    Err(error @ Generic { .. })
-                        if cause::is_broken_connection(&error) && tries.next().is_some() => {}
-                    put => return put.map(|_| true),
-                }
+            match despite_hang_ups(attempt).await {
+                Err(AlreadyExists { .. } | Precondition { .. }) => Ok(false),
+                put => put.map(|_| true),
             }
         };
         self.timed(bytes.len(), put).await
@@ -309,6 +308,21 @@ impl Objects {
 
     fn path(&self, name: &str) -> Path {
         format!("{}{name}", self.prefix).into()
+    }
+}
+
+/// Some stores close a connection unannounced, and the client repeats neither a conditional write nor
+/// a POST, which is how many objects are deleted.
+async fn despite_hang_ups<T, F: Future<Output = object_store::Result<T>>>(
+    attempt: impl Fn() -> F,
+) -> object_store::Result<T> {
+    let mut tries = 0..8;
+    loop {
+        match attempt().await {
+            Err(error @ object_store::Error::Generic { .. })
+                if cause::is_broken_connection(&error) && tries.next().is_some() => {}
+            answer => return answer,
+        }
     }
 }
 
