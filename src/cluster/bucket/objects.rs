@@ -121,12 +121,16 @@ impl Objects {
         let paths: Vec<_> = names.into_iter().map(|name| self.path(&name)).collect();
         let groups: Vec<_> = paths.chunks(DELETED_AT_ONCE).map(<[_]>::to_vec).collect();
         for_each(groups, 4, |group| async move {
-            let attempt = || {
-                let deleted = self.store.delete_stream(stream::iter(group.clone()).map(Ok).boxed());
-                deleted.map(|deleted| found(deleted).map(drop)).try_collect::<()>()
+            // A request for the whole group ends with the first answer. The client itself repeats
+            // those for one object.
+            let begin = || async {
+                let paths = stream::iter(group.clone()).map(Ok).boxed();
+                let mut deleted = self.store.delete_stream(paths).map(found);
+                deleted.try_next().await.map(|_| deleted)
             };
-            // Some stores take a request for each object.
-            self.timed(group.len() * SLOWEST_BYTES_PER_SECOND, despite_hang_ups(attempt)).await
+            let mut rest = self.timed(0, despite_hang_ups(begin)).await?;
+            while self.timed(0, rest.try_next()).await?.is_some() {}
+            Ok(())
         })
         .await
     }
